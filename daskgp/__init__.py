@@ -1,0 +1,1 @@
+"""Exact Gaussian process regression on Dask, behind the scikit-learn API."""

@@ -1,0 +1,217 @@
+"""Users' data in: lists, NumPy, pandas and Dask become checked float64 arrays."""
+
+import datetime
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import dask
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, validate_data
+
+from ._typing import Array
+
+if TYPE_CHECKING:
+    import dask.array as da
+
+_TEXT = (
+    "text. Convert numbers with pandas.to_numeric, encode categories with "
+    "sklearn.preprocessing.OneHotEncoder, or drop it."
+)
+_DATES = (
+    "dates or durations. Convert it to a number, such as "
+    "(column - start) / numpy.timedelta64(1, 'D') for days."
+)
+
+
+def is_lazy(data: Any) -> bool:
+    """Say whether the data is a Dask collection."""
+    return not isinstance(data, np.ndarray) and dask.is_dask_collection(data)
+
+
+def materialise(*data: Any) -> tuple[Any, ...]:
+    """Compute any Dask collections among the data, together."""
+    if not any(map(is_lazy, data)):
+        return data
+    return dask.compute(*data, traverse=False)
+
+
+def _where(name: str, column: int, labels: Sequence[Any] | None) -> str:
+    return f"Column {column if labels is None else labels[column]!r} of {name}"
+
+
+def _fault(dtype: Any, values: Any) -> str | None:
+    """Say what keeps a column from being numbers. ``values`` may be lazy."""
+    if hasattr(dtype, "categories"):
+        return _fault(dtype.categories.dtype, dtype.categories)
+    kind = getattr(dtype, "kind", "f")
+    if kind in "mM":
+        return _DATES
+    if kind in "SUT" or getattr(dtype, "type", None) is str:
+        return _TEXT
+    if kind == "O" and not is_lazy(values):
+        for cls in set(map(type, values)):
+            if issubclass(cls, str | bytes):
+                return _TEXT
+            if issubclass(cls, datetime.date | datetime.timedelta | np.datetime64):
+                return _DATES
+            if cls.__name__ == "Period":
+                return _DATES
+    return None
+
+
+def _is_pandas(data: Any) -> bool:
+    return hasattr(data, "iloc") or hasattr(data, "npartitions") and hasattr(data, "loc")
+
+
+def require_numbers(data: Any, name: str) -> None:
+    """Raise an error that names the first text or date column, if there is one."""
+    labels = None
+    if _is_pandas(data) and data.ndim == 2:
+        labels = list(data.columns)
+        columns = [
+            (dtype, data.iloc[:, i] if dtype.kind == "O" else None)
+            for i, dtype in enumerate(data.dtypes)
+        ]
+    elif data.ndim == 2 and data.dtype.kind == "O":
+        columns = [(data.dtype, data[:, i]) for i in range(data.shape[1])]
+    else:
+        columns = [(data.dtype, data if data.ndim == 1 else ())]
+    for i, (dtype, values) in enumerate(columns):
+        if fault := _fault(dtype, values):
+            where = _where(name, i, labels) if data.ndim == 2 else name
+            raise ValueError(f"{where} holds {fault}")
+
+
+def require_finite(values: Array, name: str, labels: Sequence[Any] | None) -> None:
+    """Raise an error that names the first column with NaN or infinity, if any."""
+    finite = np.isfinite(values)
+    if finite.all():
+        return
+    first = tuple(np.argwhere(~finite)[0])
+    where = _where(name, int(first[1]), labels) if values.ndim == 2 else name
+    what = "NaN (a missing value)" if np.isnan(values[first]) else "infinity"
+    raise ValueError(
+        f"{where} contains {what}. Drop those rows, or replace the values "
+        "(sklearn.impute fills in missing features)."
+    )
+
+
+def as_floats(data: Any, name: str, *, table: bool, min_rows: int = 1) -> Array:
+    """Return finite float64 values, which may share the caller's memory.
+
+    A ``table`` has two dimensions; anything else may have one or two.
+    """
+    labels = getattr(data, "columns", None)
+    is_ready = (
+        type(data) is np.ndarray
+        and data.dtype == np.float64
+        and data.size > 0
+        and (data.ndim == 2 or (data.ndim == 1 and not table))
+    )
+    if not is_ready:
+        if isinstance(data, np.ma.MaskedArray):
+            data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
+        if isinstance(data, list | tuple):
+            plain = np.asarray(data)
+            data = np.array(data, dtype=object) if plain.dtype.kind in "SU" else plain
+        if isinstance(data, np.ndarray) or _is_pandas(data):
+            require_numbers(data, name)
+        data = check_array(
+            data,
+            dtype=np.float64,
+            ensure_all_finite=False,
+            ensure_2d=table,
+            ensure_min_samples=min_rows,
+            input_name=name,
+        )
+    require_finite(data, name, labels)
+    return data
+
+
+def as_features(X: Any, *, vectors: bool = True, min_rows: int = 1) -> Array:
+    """Return the rows of X: float64 vectors, or whatever a kernel takes instead."""
+    if vectors:
+        return as_floats(X, "X", table=True, min_rows=min_rows)
+    try:
+        rows = np.asarray(X)
+    except ValueError:  # Sequences of different lengths.
+        rows = np.fromiter(X, dtype=object)
+    if rows.ndim == 0 or len(rows) < min_rows:
+        raise ValueError(f"X must be a sequence of at least one sample. Got {X!r}.")
+    if rows.dtype.kind == "f":
+        rows = rows.astype(np.float64, copy=False)
+        require_finite(rows, "X", None)
+    return rows
+
+
+def as_targets(y: Any, n_rows: int) -> Array:
+    """Return y as float64, with one or two dimensions and ``n_rows`` rows."""
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    y = as_floats(y, "y", table=False)
+    if len(y) != n_rows:
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}. "
+            "Give one target for each row of X."
+        )
+    return y
+
+
+def _header(X: Any) -> Any:
+    """Return something with the columns of X, computing nothing."""
+    if not is_lazy(X):
+        return X
+    if _is_pandas(X) and X.ndim == 2:
+        import pandas as pd
+
+        return pd.DataFrame(columns=X.columns)
+    return np.empty((0, *X.shape[1:]))
+
+
+def feature_attributes(X: Any) -> dict[str, Any]:
+    """Return ``n_features_in_`` and ``feature_names_in_``, where X has them."""
+    blank = BaseEstimator()
+    validate_data(blank, _header(X), skip_check_array=True)
+    return vars(blank)
+
+
+def require_same_features(model: BaseEstimator, X: Any) -> None:
+    """Check the number and names of the columns against those seen in ``fit``."""
+    if (
+        type(X) is np.ndarray
+        and X.shape[1:] == (getattr(model, "n_features_in_", None),)
+        and not hasattr(model, "feature_names_in_")
+    ):
+        return  # The common case, in a hundredth of the time.
+    validate_data(model, _header(X), skip_check_array=True, reset=False)
+
+
+def _checked_block(block: Any, vectors: bool) -> Array:
+    return as_features(block, vectors=vectors, min_rows=0)
+
+
+def lazy_features(X: Any, *, vectors: bool = True) -> "da.Array":
+    """Return a Dask collection as an array of whole rows, checked when computed."""
+    if vectors:
+        if X.ndim != 2:
+            raise ValueError(
+                f"X must have one row per sample and one column per feature, but it "
+                f"has {X.ndim} dimension(s). For a single feature, pass X[:, None]."
+            )
+        require_numbers(X, "X")
+    meta = np.empty((0,) * X.ndim, dtype=np.float64 if vectors else object)
+    if _is_pandas(X):
+        import dask.array as da
+
+        width = tuple(len(X.columns) for _ in range(X.ndim - 1))
+        check = dask.delayed(_checked_block)
+        return da.concatenate(
+            [
+                da.from_delayed(check(part, vectors), (np.nan, *width), meta=meta)
+                for part in X.to_delayed()
+            ]
+        )
+    if any(count > 1 for count in X.numblocks[1:]):
+        X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
+    return X.map_blocks(_checked_block, vectors, meta=meta)

@@ -1,0 +1,22 @@
+"""Running task graphs inline, on threads or on a cluster. No mathematics."""
+
+from .backend import INLINE, Backend
+from .choice import current_backend
+from .graph import Graph, Ref
+from .lazy import LazyGraph
+from .parallel import ParallelMap
+from .progress import reporting, stage
+from .resources import require_memory
+
+__all__ = [
+    "INLINE",
+    "Backend",
+    "Graph",
+    "LazyGraph",
+    "ParallelMap",
+    "Ref",
+    "current_backend",
+    "reporting",
+    "require_memory",
+    "stage",
+]

@@ -1,0 +1,47 @@
+"""Choosing the backend from Dask's own settings."""
+
+import multiprocessing
+
+import dask
+import dask.threaded
+from dask.base import get_scheduler
+from dask.system import CPU_COUNT
+
+from .backend import INLINE, Backend
+from .blas_threads import callers_blas_threads
+from .local import Local
+
+
+def current_backend(*, allow_cluster: bool = True) -> Backend:
+    """Return the current client's cluster, or else Dask's local scheduler."""
+    # Imported here because small problems never need it, and it takes 0.1 s.
+    from distributed import Client, get_worker
+
+    from .cluster import Cluster
+
+    try:
+        get_worker()
+    except ValueError:
+        pass
+    else:
+        # Tasks that wait for tasks of their own can fill every slot and deadlock.
+        return INLINE
+
+    get = get_scheduler()
+    client = getattr(get, "__self__", None)
+    if isinstance(client, Client):
+        if allow_cluster:
+            return Cluster(client)
+        get = None
+    if get is dask.get:
+        return Local(get, 1)
+    return Local(get or dask.threaded.get, _local_threads())
+
+
+def _local_threads() -> int:
+    if chosen := dask.config.get("num_workers", None):
+        return int(chosen)
+    if multiprocessing.parent_process() is not None:
+        # joblib gives each of its processes a share of the cores as a BLAS limit.
+        return min(CPU_COUNT, callers_blas_threads())
+    return CPU_COUNT

@@ -1,0 +1,105 @@
+"""A ``distributed`` cluster."""
+
+import math
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+from distributed import Client, Future, as_completed
+
+from .backend import Backend
+from .graph import DaskGraph, Graph, Ref
+from .progress import is_reporting, track
+
+
+class Cluster(Backend):
+    """Runs graphs on the workers that a client has when this object is made."""
+
+    is_cluster = True
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._workers = client.scheduler_info(n_workers=-1)["workers"]
+        self.addresses = sorted(self._workers)
+        self.n_owners = max(len(self.addresses), 1)
+        self.n_threads = max(sum(w["nthreads"] for w in self._workers.values()), 1)
+
+    def graph(self) -> Graph:
+        return _ClusterGraph(self)
+
+    def memory(self) -> float:
+        limits = [w["memory_limit"] or math.inf for w in self._workers.values()]
+        return sum(limits) or math.inf  # An adaptive cluster starts with no workers.
+
+    def holds(self, handles: Sequence[Ref]) -> bool:
+        # A result that died with its worker is recomputed by the scheduler.
+        return self.client.status == "running" and not any(
+            future.status in ("cancelled", "error") for future in handles
+        )
+
+    def address(self, owner: int) -> list[str]:
+        """Return the preferred worker of an owner, or none if there are no workers."""
+        position = owner % self.n_owners
+        return self.addresses[position : position + 1]
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+class _ClusterGraph(DaskGraph):
+    def __init__(self, backend: Cluster) -> None:
+        super().__init__()
+        self._backend = backend
+        self.n_owners = backend.n_owners
+        self.n_threads = backend.n_threads
+
+    def share(self, value: Any, owner: int = 0) -> Ref:
+        # Unlike scattered data, a task's result comes back after its worker dies.
+        return self._backend.client.submit(
+            _identity,
+            value,
+            key=f"input-{uuid.uuid4().hex}",
+            workers=self._backend.address(owner),
+            allow_other_workers=bool(self._backend.addresses),
+        )
+
+    def run(
+        self, fetch: Sequence[Ref], keep: Sequence[Ref] = ()
+    ) -> tuple[list[Any], list[Ref]]:
+        client = self._backend.client
+        wanted = [*fetch, *keep]
+        keys = list({ref.key: None for ref in wanted if ref.key in self.tasks})
+        places = {key: self._backend.address(o) for key, o in self.owners.items()}
+        # Loose restrictions, because strict ones hang when a worker is replaced.
+        with dask.annotate(
+            workers=places.get,
+            allow_other_workers=True,
+            priority=self.priorities().get,
+        ):
+            made = dict(zip(keys, client.get(self.tasks, keys, sync=False), strict=True))
+        futures = [made.get(ref.key, ref) for ref in wanted]
+        try:
+            if is_reporting():
+                self._report(list(made.values()))
+            return client.gather(futures[: len(fetch)]), futures[len(fetch) :]
+        except BaseException:
+            # Releasing stops our own work. Cancelling can reach other people's.
+            for future in made.values():
+                future.release()
+            raise
+
+    def _report(self, futures: list[Future]) -> None:
+        """Credit each future with the cost of the tasks since the one before it."""
+        credit = dict.fromkeys((future.key for future in futures), 0.0)
+        pending = 0.0
+        for key, cost in self.costs.items():
+            pending += cost
+            if key in credit:
+                credit[key], pending = pending, 0.0
+        advance = track(sum(credit.values()))
+        for future in as_completed(futures, loop=self._backend.client.loop):
+            if future.status != "finished":
+                return
+            advance(credit[future.key])

@@ -1,0 +1,100 @@
+"""Task graphs, written as plain loops.
+
+An algorithm calls ``graph.task`` once for each step. The order of the calls is a
+valid serial order, and it is also the tasks' priority.
+"""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from dask.task_spec import Task, TaskRef
+from dask.typing import Key
+
+from .blas_threads import one_blas_thread
+
+# Stands for a value in a task's arguments: the value itself, a reference to an
+# earlier task, or a future.
+Ref: TypeAlias = Any
+
+
+class Graph:
+    """A graph that runs each task as it is added, in the calling thread."""
+
+    n_owners = 1
+    n_threads = 1
+
+    def task(
+        self,
+        label: tuple[Any, ...],
+        function: Callable[..., Any],
+        *args: Ref,
+        owner: int = 0,
+        cost: float = 0.0,
+        after: Ref = None,
+    ) -> Ref:
+        """Add ``function(*args)``, which must not change its arguments.
+
+        ``label`` is a name and indices, for the dashboard. ``owner`` numbers the
+        worker that should run the task, ``cost`` is its share of the progress
+        bar, and ``after`` is a task with a small result that must finish first.
+        """
+        return function(*args)
+
+    def inner(self, function: Callable[..., Any], *args: Ref) -> Ref:
+        """Return a call that runs inside the one task that takes it.
+
+        Nothing else sees its result, so that task may overwrite it.
+        """
+        return function(*args)
+
+    def share(self, value: Any, owner: int = 0) -> Ref:
+        """Make the caller's value available to many tasks, sending it once."""
+        return value
+
+    def run(
+        self, fetch: Sequence[Ref], keep: Sequence[Ref] = ()
+    ) -> tuple[list[Any], list[Ref]]:
+        """Return the values of ``fetch``, and handles to ``keep``.
+
+        Kept results stay where they were made for as long as their handles live.
+        Later graphs of the same backend take the handles as arguments.
+        """
+        return list(fetch), list(keep)
+
+
+def _call(function: Callable[..., Any], after: Any, *args: Any) -> Any:
+    with one_blas_thread():
+        return function(*args)
+
+
+class DaskGraph(Graph):
+    """A graph that records its tasks for a Dask scheduler."""
+
+    def __init__(self) -> None:
+        self.token = uuid.uuid4().hex
+        self.tasks: dict[Key, Any] = {}
+        self.owners: dict[Key, int] = {}
+        self.costs: dict[Key, float] = {}
+
+    def task(
+        self,
+        label: tuple[Any, ...],
+        function: Callable[..., Any],
+        *args: Ref,
+        owner: int = 0,
+        cost: float = 0.0,
+        after: Ref = None,
+    ) -> Ref:
+        key = (f"{label[0]}-{self.token}", *label[1:], len(self.tasks))
+        self.tasks[key] = Task(key, _call, function, after, *args)
+        self.owners[key] = owner
+        self.costs[key] = cost
+        return TaskRef(key)
+
+    def inner(self, function: Callable[..., Any], *args: Ref) -> Ref:
+        return Task(None, _call, function, None, *args)
+
+    def priorities(self) -> dict[Key, int]:
+        """Return each task's priority: the highest goes first."""
+        return {key: -position for position, key in enumerate(self.tasks)}

@@ -1,0 +1,60 @@
+"""The versioned state that pickle, joblib and skops save.
+
+A state holds the parameters, the public fitted attributes and a dictionary of plain
+values from which the estimator rebuilds the rest. It names none of our private
+classes, so those can change without breaking saved models.
+"""
+
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+FORMAT = 1
+
+
+class SavedState(BaseEstimator):
+    """Base of the estimators: fitted as a whole or not at all, and saved by version."""
+
+    # Private attributes that ``_restore`` rebuilds, and that are never saved.
+    _derived: tuple[str, ...] = ()
+
+    def _essentials(self) -> dict[str, Any]:
+        """Return what ``_restore`` needs besides the public attributes."""
+        return {}
+
+    def _restore(self, essentials: dict[str, Any]) -> None:
+        """Rebuild the derived attributes of a fitted model."""
+
+    def _commit(self, fitted: dict[str, Any]) -> None:
+        """Replace every fitted attribute in one step, which no interrupt can split."""
+        kept = {
+            name: value
+            for name, value in vars(self).items()
+            if name.startswith("_") or not name.endswith("_")
+        }
+        self.__dict__ = kept | fitted
+
+    def __getstate__(self) -> dict[str, Any]:
+        attributes = {k: v for k, v in vars(self).items() if k not in self._derived}
+        is_fitted = len(attributes) < len(vars(self))
+        return {
+            "daskgp_format": FORMAT,
+            "attributes": attributes,
+            "essentials": self._essentials() if is_fitted else None,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["daskgp_format"] > FORMAT:
+            raise ValueError(
+                f"This model was saved in format {state['daskgp_format']}, and this "
+                f"daskgp reads formats up to {FORMAT}. Upgrade daskgp to open it."
+            )
+        # Parameters added since the model was saved take their defaults.
+        vars(self).update(vars(_defaults(type(self))), **state["attributes"])
+        if state["essentials"] is not None:
+            self._restore(state["essentials"])
+
+
+def _defaults(cls: type) -> Any:
+    """Return a default instance of the daskgp estimator that ``cls`` derives from."""
+    return next(base for base in cls.__mro__ if SavedState in base.__bases__)()
