@@ -1,9 +1,9 @@
 """What runs a graph and holds its results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from .graph import Graph, Ref
-from .resources import free_memory
+from .resources import free_disk, free_memory, spill_folder
 
 
 class Backend:
@@ -21,7 +21,11 @@ class Backend:
         """Return the bytes available for results."""
         return free_memory()
 
-    def holds(self, handles: Sequence[Ref]) -> bool:
+    def disk(self) -> float:
+        """Return the bytes that results could spill to."""
+        return free_disk(spill_folder())
+
+    def holds(self, handles: Iterable[Ref]) -> bool:
         """Say whether kept results can still be used."""
         return True
 

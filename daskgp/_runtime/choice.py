@@ -1,6 +1,9 @@
 """Choosing the backend from Dask's own settings."""
 
 import multiprocessing
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import dask
 import dask.threaded
@@ -10,6 +13,18 @@ from dask.system import CPU_COUNT
 from .backend import INLINE, Backend
 from .blas_threads import callers_blas_threads
 from .local import Local
+
+_chosen: ContextVar[Backend | None] = ContextVar("daskgp_backend", default=None)
+
+
+@contextmanager
+def running_on(backend: Backend) -> Iterator[None]:
+    """Make a backend stand in for the current client's, within this block."""
+    token = _chosen.set(backend)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
 
 
 def current_backend(*, allow_cluster: bool = True) -> Backend:
@@ -27,6 +42,8 @@ def current_backend(*, allow_cluster: bool = True) -> Backend:
         # Tasks that wait for tasks of their own can fill every slot and deadlock.
         return INLINE
 
+    if allow_cluster and (chosen := _chosen.get()):
+        return chosen
     get = get_scheduler()
     client = getattr(get, "__self__", None)
     if isinstance(client, Client):

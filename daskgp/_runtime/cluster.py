@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import dask
@@ -11,6 +11,7 @@ from distributed import Client, Future, as_completed
 from .backend import Backend
 from .graph import DaskGraph, Graph, Ref
 from .progress import is_reporting, track
+from .resources import free_disk
 
 
 class Cluster(Backend):
@@ -32,7 +33,12 @@ class Cluster(Backend):
         limits = [w["memory_limit"] or math.inf for w in self._workers.values()]
         return sum(limits) or math.inf  # An adaptive cluster starts with no workers.
 
-    def holds(self, handles: Sequence[Ref]) -> bool:
+    def disk(self) -> float:
+        on_each_host = {worker["host"]: a for a, worker in self._workers.items()}
+        free = self.client.run(_worker_disk, workers=list(on_each_host.values()))
+        return sum(free.values())
+
+    def holds(self, handles: Iterable[Ref]) -> bool:
         # A result that died with its worker is recomputed by the scheduler.
         return self.client.status == "running" and not any(
             future.status in ("cancelled", "error") for future in handles
@@ -42,6 +48,10 @@ class Cluster(Backend):
         """Return the preferred worker of an owner, or none if there are no workers."""
         position = owner % self.n_owners
         return self.addresses[position : position + 1]
+
+
+def _worker_disk(dask_worker: Any) -> float:
+    return free_disk(dask_worker.local_directory)
 
 
 def _identity(value: Any) -> Any:
@@ -78,7 +88,9 @@ class _ClusterGraph(DaskGraph):
             allow_other_workers=True,
             priority=self.priorities().get,
         ):
-            made = dict(zip(keys, client.get(self.tasks, keys, sync=False), strict=True))
+            made = dict(
+                zip(keys, client.get(self.tasks, keys, sync=False), strict=True)
+            )
         futures = [made.get(ref.key, ref) for ref in wanted]
         try:
             if is_reporting():

@@ -1,7 +1,14 @@
-"""Free memory, and the refusal of work that does not fit in it."""
+"""Free memory and disk, and the refusal of work that does not fit."""
 
+import shutil
+import tempfile
+from pathlib import Path
+
+import dask
 import psutil
 from dask.utils import format_bytes
+
+SMALL = 2**24  # Bytes for which asking the system takes longer than the work.
 
 
 def free_memory() -> float:
@@ -20,7 +27,7 @@ def require_memory(
     By default that is this process's free memory.
     """
     if available is None:
-        if needed < 2**24:  # Asking the system would take longer than the work.
+        if needed < SMALL:
             return
         available = free_memory()
     if needed > available:
@@ -28,3 +35,22 @@ def require_memory(
             f"{work} needs {format_bytes(int(needed))} of memory, and "
             f"{format_bytes(int(available))} is available. {remedy}"
         )
+
+
+def spill_folder() -> str:
+    """Return the folder under which Dask spills."""
+    return dask.config.get("temporary-directory", None) or tempfile.gettempdir()
+
+
+def free_disk(folder: str) -> float:
+    """Return the bytes free for a folder, or 0 if its files would live in memory."""
+    path = Path(folder).resolve()
+    mounts = [
+        m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)
+    ]
+    if (
+        mounts
+        and max(reversed(mounts), key=lambda m: len(m.mountpoint)).fstype == "tmpfs"
+    ):
+        return 0.0
+    return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free

@@ -1,0 +1,170 @@
+"""Dense operations on one tile. The only module that calls BLAS and LAPACK.
+
+SciPy's wrappers hold the GIL, so these call the same routines through the function
+pointers that SciPy publishes for Cython. Operands may be row- or column-major views.
+Triangular operands are lower, and their upper parts are never read.
+"""
+
+import ctypes
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numba.extending import get_cython_function_address
+
+from .._typing import Array
+
+# OpenBLAS's triangular routines run at 25% to 75% of the rate of its matrix product.
+# Halving a triangle until it is this small moves most of their work into products.
+_SOLVE_LEAF = 96
+_INVERT_LEAF = 64
+
+
+def _bind(library: str, name: str, n_arguments: int) -> Any:
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)
+
+
+_dgemm = _bind("blas", "dgemm", 13)
+_dgemv = _bind("blas", "dgemv", 11)
+_dsyrk = _bind("blas", "dsyrk", 10)
+_dtrmm = _bind("blas", "dtrmm", 11)
+_dtrsm = _bind("blas", "dtrsm", 11)
+_dtrsv = _bind("blas", "dtrsv", 8)
+_dlauum = _bind("lapack", "dlauum", 5)
+_dpotrf = _bind("lapack", "dpotrf", 5)
+_dtrtri = _bind("lapack", "dtrtri", 6)
+
+
+@lru_cache(maxsize=4096)
+def _int(value: int) -> Any:
+    return ctypes.byref(ctypes.c_int(value))
+
+
+@lru_cache(maxsize=16)
+def _double(value: float) -> Any:
+    return ctypes.byref(ctypes.c_double(value))
+
+
+def _is_column_major(a: Array) -> bool:
+    (rows, columns), (down, across) = a.shape, a.strides
+    return (down == 8 or rows == 1) and (across >= 8 * rows or columns == 1)
+
+
+def _matrix(a: Array) -> tuple[int, Any]:
+    """Return the address and leading dimension of a column-major view."""
+    rows, columns = a.shape
+    return a.ctypes.data, _int(a.strides[1] // 8 if columns > 1 else rows)
+
+
+def _column_major(a: Array) -> Array:
+    # Arrays from another worker can be unaligned, and then round differently.
+    if a.flags.aligned and a.dtype == np.float64 and _is_column_major(a):
+        return a
+    return np.array(a, dtype=np.float64, order="F")
+
+
+def _operand(a: Array) -> tuple[Array, bytes]:
+    """Return ``a`` or its transpose as a column-major view, and BLAS's flag for it."""
+    if _is_column_major(a):
+        return _column_major(a), b"N"
+    return _column_major(a.T), b"T"
+
+
+def _lapack(routine: Any, a: Array, *flags: bytes) -> None:
+    info = ctypes.c_int()
+    routine(b"L", *flags, _int(len(a)), *_matrix(a), ctypes.byref(info))
+    if info.value:
+        raise np.linalg.LinAlgError(f"LAPACK stopped with info = {info.value}.")
+
+
+def add_product(C: Array, A: Array, B: Array, scale: float = 1.0) -> None:
+    """C += scale A B."""
+    if len(C) == 1 or not _is_column_major(C):
+        C, A, B = C.T, B.T, A.T
+    (m, n), k = C.shape, A.shape[1]
+    A, flag_a = _operand(A)
+    alpha, one = _double(scale), _double(1.0)
+    if n == 1 and _is_column_major(C):
+        B = _column_major(B)
+        x, y, step = B.ctypes.data, C.ctypes.data, _int(1)
+        _dgemv(flag_a, *map(_int, A.shape), alpha, *_matrix(A), x, step, one, y, step)
+    elif _is_column_major(C):
+        B, flag_b = _operand(B)
+        sizes = _int(m), _int(n), _int(k)
+        _dgemm(
+            flag_a, flag_b, *sizes, alpha, *_matrix(A), *_matrix(B), one, *_matrix(C)
+        )
+    else:  # One row of a column-major matrix.
+        C += scale * ((A if flag_a == b"N" else A.T) @ B)
+
+
+def add_square(C: Array, A: Array, scale: float = 1.0) -> None:
+    """C += scale A A^T, in the lower triangle of a column-major C."""
+    sizes = map(_int, A.shape)
+    A, flag = _operand(A)
+    _dsyrk(b"L", flag, *sizes, _double(scale), *_matrix(A), _double(1.0), *_matrix(C))
+
+
+def _triangular(
+    routine: Any, L: Array, B: Array, transpose: bool, scale: float = 1.0
+) -> None:
+    side = b"L"
+    if not _is_column_major(B):
+        side, B, transpose = b"R", B.T, not transpose
+    flags = side, b"L", b"T" if transpose else b"N", b"N"
+    routine(*flags, *map(_int, B.shape), _double(scale), *_matrix(L), *_matrix(B))
+
+
+def multiply(L: Array, B: Array, transpose: bool = False, scale: float = 1.0) -> None:
+    """B = scale L B, or scale L^T B."""
+    _triangular(_dtrmm, _column_major(L), B, transpose, scale)
+
+
+def _half(n: int) -> int:
+    return (n // 2 + 15) // 16 * 16
+
+
+def solve(L: Array, B: Array, transpose: bool = False) -> None:
+    """B = L^-1 B, or L^-T B. Fastest when B is row-major."""
+    L = _column_major(L)
+    n, columns = B.shape
+    if columns == 1 and _is_column_major(B):
+        flag = b"T" if transpose else b"N"
+        _dtrsv(b"L", flag, b"N", _int(n), *_matrix(L), B.ctypes.data, _int(1))
+    elif n <= _SOLVE_LEAF or columns < _SOLVE_LEAF:
+        _triangular(_dtrsm, L, B, transpose)
+    elif transpose:
+        h = _half(n)
+        solve(L[h:, h:], B[h:], True)
+        add_product(B[:h], L[h:, :h].T, B[h:], -1.0)
+        solve(L[:h, :h], B[:h], True)
+    else:
+        h = _half(n)
+        solve(L[:h, :h], B[:h])
+        add_product(B[h:], L[h:, :h], B[:h], -1.0)
+        solve(L[h:, h:], B[h:])
+
+
+def cholesky(A: Array) -> None:
+    """Overwrite the lower triangle of a column-major A with its Cholesky factor."""
+    _lapack(_dpotrf, A)
+    if not np.isfinite(A.diagonal()).all():  # OpenBLAS lets NaN through.
+        raise np.linalg.LinAlgError("The matrix is not finite.")
+
+
+def invert(L: Array) -> None:
+    """L = L^-1, for a column-major L."""
+    if len(L) <= _INVERT_LEAF:
+        _lapack(_dtrtri, L, b"N")
+        return
+    h = _half(len(L))
+    invert(L[:h, :h])
+    invert(L[h:, h:])
+    multiply(L[h:, h:], L[h:, :h], scale=-1.0)
+    multiply(L[:h, :h], L[h:, :h].T, transpose=True)
+
+
+def gram(L: Array) -> None:
+    """L = L^T L, in the lower triangle of a column-major L."""
+    _lapack(_dlauum, L)

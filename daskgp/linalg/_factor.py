@@ -1,0 +1,205 @@
+"""A Cholesky factor in tiles: where they are, how long they live, how they return."""
+
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from .._runtime import INLINE, Backend, Graph, LazyGraph, Ref, current_backend
+from .._runtime.room import Room, room_for
+from .._runtime.resources import SMALL
+from .._typing import Array
+from . import _tiles as tiles
+from ._graphs import Triangle
+from ._layout import INLINE_ROWS, automatic_block_size, cut
+
+if TYPE_CHECKING:
+    import dask.array as da
+
+# Flops below which scheduling tasks on threads takes longer than doing them.
+INLINE_FLOPS = 1e8
+_INLINE_TILE = 1280
+_REMEDY = (
+    "Connect a dask.distributed Client with more memory, point Dask's "
+    "temporary-directory setting at a larger disk, or fit fewer rows."
+)
+
+
+class Matrix(Protocol):
+    """A symmetric matrix that can make any of its tiles inside a task."""
+
+    def __len__(self) -> int: ...
+
+    def source(self, graph: Graph, rows: list[slice]) -> Callable[[int, int], Ref]:
+        """Return the ``source`` that ``Triangle.factorise`` takes."""
+        ...
+
+
+def factor_bytes(n: int) -> float:
+    """Return the room that a factor of n rows takes: a triangle, and some to work in."""
+    return 1.1 * 4 * n * n
+
+
+def _work(n: int) -> str:
+    return f"An exact GP on {n:,} rows"
+
+
+def room_for_factors(n: int, count: int) -> AbstractContextManager[None]:
+    """Return a block that has room for factors of n rows, or raise ``MemoryError``."""
+    return room_for(count * factor_bytes(n), _work(n), _REMEDY)
+
+
+def require_room(n: int) -> None:
+    """Raise ``MemoryError`` if a factor of n rows fits neither memory nor disk."""
+    Room.on(current_backend(), factor_bytes(n)).require(_work(n), _REMEDY)
+
+
+def arrange(n: int, block_size: int | None) -> tuple[Backend, list[slice]]:
+    """Return the backend for a factor of n rows, and the rows of each tile."""
+    if n <= INLINE_ROWS and (block_size is None or n <= block_size):
+        return INLINE, cut(n, n)
+    backend = current_backend()
+    rows = cut(n, block_size or automatic_block_size(n, backend))
+    return (backend if len(rows) > 1 else INLINE), rows
+
+
+class TiledFactor:
+    """The Cholesky factor of a matrix, as a cache that can always be rebuilt.
+
+    The tiles are made when first needed, on the backend that is then current. They
+    stay there until this object is released or dropped.
+    """
+
+    def __init__(self, matrix: Matrix, block_size: int | None, inline: bool = False):
+        self._matrix = matrix
+        self._block_size = block_size
+        self._inline = inline
+        self._lock = threading.Lock()
+        self._built: Built | None = None
+
+    def _alive(self) -> "Built | None":
+        built = self._built
+        return built if built and built.backend.holds(built.L.values()) else None
+
+    def built(self) -> "Built":
+        """Return the tiles, building them if needed. May raise ``LinAlgError``."""
+        with self._lock:
+            if (built := self._alive()) is None:
+                self._built = None
+                built = self._built = self._build()
+            return built
+
+    def release(self) -> None:
+        """Free the tiles, once no lazy result refers to them."""
+        self._built = None
+
+    def _build(self) -> "Built":
+        n = len(self._matrix)
+        if self._inline:
+            backend, rows = INLINE, cut(n, _INLINE_TILE)
+        else:
+            with room_for_factors(n, 1):
+                backend, rows = arrange(n, self._block_size)
+        triangle = Triangle(backend.graph(), [s.stop - s.start for s in rows], {})
+        log_dets = triangle.factorise(self._matrix.source(triangle.graph, rows))
+        return Built(backend, triangle, log_dets, 0.0, self._inline)
+
+    def extended(self, matrix: Matrix) -> "TiledFactor":
+        """Return the factor of a larger matrix that has this one as its top left.
+
+        The two share tiles. Adding m rows takes n^2 m flops, and may raise
+        ``LinAlgError``.
+        """
+        factor, built = TiledFactor(matrix, self._block_size), self._alive()
+        if built is None or len(matrix) > 2 * built.n:
+            return factor  # Starting afresh costs about the same, and tiles better.
+        most = self._block_size or max(*built.sizes, INLINE_ROWS)
+        growth = factor_bytes(len(matrix)) - factor_bytes(built.n)
+        if (
+            not built.backend.is_cluster
+            and growth > SMALL
+            and growth > built.backend.memory()
+        ):
+            self.release()
+            return factor
+        for new in cut(len(matrix) - built.n, most):
+            size = new.stop - new.start
+            graph = built.triangle(float(built.n) ** 2 * size).graph
+            triangle = Triangle(
+                graph, [*built.sizes, size], dict(built.L), built.owners
+            )
+            triangle.owners[-1] = len(built.sizes) % graph.n_owners
+            log_dets = triangle.extend(matrix.source(graph, triangle.rows()), most)
+            built = Built(built.backend, triangle, log_dets, built.log_det, False)
+        factor._built = built
+        return factor
+
+
+class Built:
+    """The finished tiles of a factor, which never change."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        triangle: Triangle,
+        log_dets: list[Ref],
+        known_log_det: float,
+        inline: bool,
+    ) -> None:
+        """Run the graph of a factorisation, and keep its tiles."""
+        log_dets, kept = triangle.graph.run(log_dets, keep=list(triangle.L.values()))
+        self.log_det: float = known_log_det + sum(log_dets)
+        if np.isnan(self.log_det):
+            raise np.linalg.LinAlgError("The matrix is not positive definite.")
+        self.L = dict(zip(triangle.L, kept, strict=True))
+        self.backend = backend
+        self.rows = triangle.rows()
+        self.sizes = triangle.sizes
+        self.owners = triangle.owners
+        self.n = sum(self.sizes)
+        self._inline = inline
+
+    def triangle(self, flops: float) -> Triangle:
+        """Return the tiles within a new graph, for work of the given size."""
+        if self.backend.is_cluster:
+            backend = self.backend
+        elif self._inline or flops < INLINE_FLOPS:
+            backend = INLINE
+        else:
+            backend = current_backend(allow_cluster=False)
+        return Triangle(backend.graph(), self.sizes, self.L, self.owners)
+
+    def lazy_triangle(self) -> Triangle:
+        """Return the tiles within a new lazy graph."""
+        graph = LazyGraph(current_backend().n_threads)
+        L = {index: graph.share(tile) for index, tile in self.L.items()}
+        return Triangle(graph, self.sizes, L)
+
+    def solve(self, B: Array) -> Array:
+        """Return (L L^T)^-1 B, for a B of shape (n, columns)."""
+        triangle = self.triangle(2.0 * self.n**2 * B.shape[1])
+        graph = triangle.graph
+        Z = triangle.forward(
+            lambda i: graph.inner(tiles.copy, B[self.rows[i]], "C"), B.shape[1]
+        )
+        X = triangle.backward(Z, B.shape[1])
+        return np.concatenate(graph.run([X[i] for i in sorted(X)])[0])
+
+    def to_dask(self) -> "da.Array":
+        """Return L as a lazy Dask array."""
+        return as_array(self.lazy_triangle())
+
+
+def as_array(triangle: Triangle) -> "da.Array":
+    """Return a triangle of a lazy graph as a square array, with zeros above."""
+    graph: Any = triangle.graph
+    b = triangle.sizes
+    blocks = {
+        (i, j): graph.task(("tile", i, j), tiles.exposed, triangle.L[i, j], i == j)
+        if j <= i
+        else graph.task(("zeros", i, j), np.zeros, (b[i], b[j]))
+        for i, j in np.ndindex(len(b), len(b))
+    }
+    return graph.array("cholesky", blocks, (b, b))

@@ -1,0 +1,56 @@
+import dask
+import matplotlib
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import settings
+
+matplotlib.use("agg")
+settings.register_profile(
+    "quick", max_examples=25, derandomize=True, deadline=None, database=None
+)
+settings.load_profile("quick")
+
+
+def local_cluster(n_workers=2, **options):
+    return LocalCluster(
+        n_workers=n_workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        **options,
+    )
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A client of two worker processes, which is not the default client."""
+    with local_cluster() as workers, Client(workers, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def on_cluster(cluster):
+    with cluster.as_current():
+        yield cluster
+
+
+@pytest.fixture
+def own_cluster():
+    """A current client whose workers a test may kill."""
+    with (
+        local_cluster() as workers,
+        Client(workers, set_as_default=False) as client,
+        client.as_current(),
+    ):
+        yield client
+
+
+@pytest.fixture(params=["serial", "threads", "cluster"])
+def any_backend(request):
+    if request.param == "cluster":
+        request.getfixturevalue("on_cluster")
+        yield
+    else:
+        scheduler = {"serial": "synchronous", "threads": "threads"}[request.param]
+        with dask.config.set(scheduler=scheduler, num_workers=3):
+            yield
