@@ -1,0 +1,331 @@
+"""Data-parallel linear regression."""
+
+import numbers
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import r2_score
+from sklearn.utils import Bunch, Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from . import _sgd
+from ._inputs import (
+    feature_attributes,
+    is_lazy,
+    lazy_features,
+    materialise,
+    require_same_features,
+)
+from ._runtime import reporting
+from ._state import SavedState
+from ._typing import Array
+
+_CHOICES = {
+    "penalty": (None, "l2"),
+    "fit_intercept": (True, False),
+    "learning_rate": ("adaptive", "constant", "invscaling"),
+    "shuffle": (True, False),
+    "warm_start": (True, False),
+    "parameter_management": _sgd.POLICIES,
+    "sampling": ("auto", *_sgd.LEVELS),
+}
+
+
+class ParallelSGDRegressor(RegressorMixin, SavedState):
+    """Least squares or ridge regression by data-parallel SGD, on raw data.
+
+    Each partition of the rows takes variance-reduced SGD steps, and the partitions
+    average their progress at intervals. Scaling and the step size are automatic.
+    The objective is that of ``sklearn.linear_model.SGDRegressor``::
+
+        weighted mean of (y - X @ coef - intercept)**2 / 2 + alpha * |coef|**2 / 2
+
+    Parameters
+    ----------
+    penalty : {None, "l2"}, default=None
+        With None, ``alpha`` is ignored.
+    alpha : float, default=1e-4
+        Strength of the penalty on the coefficients, in the caller's units.
+        ``Ridge``'s ``alpha`` is this one times the total weight of the rows.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    max_iter : int, default=1000
+        The most epochs that ``fit`` runs.
+    tol : float or None, default=1e-5
+        Stop when the objective is estimated to be within this fraction of its
+        minimum. With None, go on until only rounding errors are left.
+    learning_rate : {"adaptive", "constant", "invscaling"}, default="adaptive"
+        "adaptive" lowers the step after an epoch that overshoots. "invscaling"
+        uses ``eta0 / epoch**0.25``. It and "constant" raise an error on divergence.
+    eta0 : float or "auto", default="auto"
+        The first step for one row, on the scaled data.
+    shuffle : bool, default=True
+        With False, each partition visits its rows in the order given.
+    random_state : int, RandomState or None, default=None
+        Seeds the order of the rows.
+    warm_start : bool, default=False
+        Whether ``fit`` starts from the last fit's coefficients.
+    verbose : bool, int or "auto", default="auto"
+        Whether to show the epoch and its loss. "auto" does so in a terminal or a
+        notebook, once a fit has taken two seconds.
+    n_partitions : int or "auto", default="auto"
+        "auto" keeps the chunks of a Dask collection, and gives other data a
+        partition for each thread if it is large. A number cuts the rows evenly.
+    batch_size : int, default=1
+        Rows whose errors are computed from the same weights.
+    sync_every : int or "auto", default="auto"
+        The most rows that a partition processes between merges. "auto" makes a
+        round long enough to repay the scheduler's overhead.
+    parameter_management : {"auto", "replicate", "central"}, default="auto"
+        How the weights of sparse columns travel. "auto" replicates the frequent
+        ones and relocates the others, "replicate" sends all of them everywhere, and
+        "central" pulls and pushes each at a fixed home. The model is the same.
+        Dense columns are always replicated.
+    sampling : {"auto", "conform", "bounded", "long_term", "local"}, default="auto"
+        Where a partition draws rows from. "conform": independently from all rows.
+        "bounded": a pool of such draws, reused. "long_term": the same, postponing
+        rows that have not arrived. "local" and "auto": its own rows.
+    sample_reuse : int, default=16
+        The uses of each pool, for "bounded" and "long_term".
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+        Coefficients, in the caller's units.
+    intercept_ : ndarray of shape (1,)
+        The intercept.
+    n_iter_ : int
+        Epochs that the last call ran.
+    loss_curve_ : list of float
+        The objective after each epoch of ``fit``. Each ``partial_fit`` adds the
+        objective on its batch before learning from it.
+    communication_ : Bunch
+        For the last call: ``hot_keys``, the replicated columns, and the
+        ``parameter_bytes`` and ``row_bytes`` that went between partitions.
+    n_features_in_ : int
+        Number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Names of the columns, if X had names that are all strings.
+
+    Examples
+    --------
+    >>> from daskgp import ParallelSGDRegressor
+    >>> X = [[1000.0], [2000.0], [3000.0]]
+    >>> ParallelSGDRegressor().fit(X, [3.0, 5.0, 7.0]).predict([[4000.0]]).round(3)
+    array([9.])
+    """
+
+    coef_: Array
+    intercept_: Array
+    loss_curve_: list[float]
+    _seen: _sgd.Moments
+    _derived = ("_seen",)
+
+    def __init__(
+        self,
+        *,
+        penalty: str | None = None,
+        alpha: float = 1e-4,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-5,
+        learning_rate: str = "adaptive",
+        eta0: float | str = "auto",
+        shuffle: bool = True,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: bool | int | str = "auto",
+        n_partitions: int | str = "auto",
+        batch_size: int = 1,
+        sync_every: int | str = "auto",
+        parameter_management: str = "auto",
+        sampling: str = "auto",
+        sample_reuse: int = 16,
+    ) -> None:
+        self.penalty = penalty
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.learning_rate = learning_rate
+        self.eta0 = eta0
+        self.shuffle = shuffle
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.n_partitions = n_partitions
+        self.batch_size = batch_size
+        self.sync_every = sync_every
+        self.parameter_management = parameter_management
+        self.sampling = sampling
+        self.sample_reuse = sample_reuse
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Minimise the objective.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask collection of shape (n, n_features)
+            Features, in any units.
+        y : array-like or Dask collection of shape (n,)
+            Targets.
+        sample_weight : array-like or Dask collection of shape (n,), default=None
+            Weights of the rows. Only their ratios matter.
+
+        Returns
+        -------
+        self
+        """
+        resume = self.warm_start and hasattr(self, "coef_")
+        solution, fitted = self._solve(X, y, sample_weight, resume, None)
+        if not solution.converged and self.tol is not None:
+            warnings.warn(
+                f"The loss was not within tol={self.tol} of its minimum after "
+                f"max_iter={self.max_iter} epochs. Raise max_iter or, if columns are "
+                "nearly dependent, use penalty='l2'.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        self._commit(fitted | {"loss_curve_": solution.losses})
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Run one epoch on a batch, moving less the more rows have been seen.
+
+        The parameters are those of ``fit``.
+
+        Returns
+        -------
+        self
+        """
+        resume = hasattr(self, "coef_")
+        seen = self._seen if resume else _sgd.Moments(0, 0.0, np.empty(0), np.empty(0))
+        solution, fitted = self._solve(X, y, sample_weight, resume, seen)
+        losses = [*getattr(self, "loss_curve_", ()), solution.first_loss]
+        self._commit(fitted | {"loss_curve_": losses})
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """Return ``X @ coef_ + intercept_``.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask collection of shape (n, n_features)
+            Features.
+
+        Returns
+        -------
+        ndarray of shape (n,), or a lazy Dask array if X is a Dask collection.
+        """
+        check_is_fitted(self)
+        if not is_lazy(X):
+            rows = _sgd.as_matrix(X)
+            require_same_features(self, X)
+            return rows @ self.coef_ + self.intercept_
+        is_array = hasattr(X, "chunks") and X.ndim == 2
+        rows = _sgd.whole_rows(X) if is_array else lazy_features(X)
+        require_same_features(self, X)
+        model = _Line(self.coef_, self.intercept_)
+        return rows.map_blocks(model, drop_axis=1, meta=np.empty(0))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination, R^2, of the predictions.
+
+        The parameters are those of ``fit``.
+        """
+        y, weights = materialise(y, sample_weight)
+        return r2_score(y, *materialise(self.predict(X)), sample_weight=weights)
+
+    def _solve(
+        self, X: Any, y: Any, weights: Any, resume: bool, seen: _sgd.Moments | None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Return the solution and the fitted attributes, changing nothing."""
+        settings = self._settings(max_iter=self.max_iter if seen is None else 1)
+        with reporting(self.verbose):
+            data = _sgd.partition(X, y, weights, settings.n_partitions)
+            start = None
+            if resume:
+                require_same_features(self, X)
+                start = self.coef_, float(self.intercept_[0])
+            features = feature_attributes(X)
+            if resume and hasattr(self, "feature_names_in_"):
+                features["feature_names_in_"] = self.feature_names_in_
+            solution = _sgd.solve(data, settings, start, seen)
+        return solution, features | {
+            "coef_": solution.coef,
+            "intercept_": np.array([solution.intercept]),
+            "n_iter_": len(solution.losses),
+            "communication_": Bunch(
+                hot_keys=solution.hot_keys,
+                parameter_bytes=solution.parameter_bytes,
+                row_bytes=solution.row_bytes,
+            ),
+            "_seen": solution.seen,
+        }
+
+    def _settings(self, max_iter: int) -> _sgd.Settings:
+        for name, choices in _CHOICES.items():
+            value = getattr(self, name)
+            if not (np.ndim(value) == 0 and value in choices):
+                raise ValueError(f"{name} must be one of {choices}. Got {value!r}.")
+        if not self.shuffle and self.sampling not in ("auto", "local"):
+            raise ValueError(
+                f"sampling={self.sampling!r} draws rows at random, so it cannot keep "
+                "their order. Use shuffle=True or sampling='local'."
+            )
+        alpha = self._number("alpha", float, 0)
+        self._number("max_iter", int, 1)
+        return _sgd.Settings(
+            alpha=alpha if self.penalty else 0.0,
+            fit_intercept=bool(self.fit_intercept),
+            max_iter=max_iter,
+            tol=self._number("tol", float, 0, None),
+            learning_rate=self.learning_rate,
+            eta0=self._number("eta0", float, 1e-100, "auto"),
+            shuffle=bool(self.shuffle),
+            seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
+            n_partitions=self._number("n_partitions", int, 1, "auto"),
+            batch_size=self._number("batch_size", int, 1),
+            sync_every=self._number("sync_every", int, 1, "auto"),
+            parameter_management=self.parameter_management,
+            sampling=self.sampling,
+            sample_reuse=self._number("sample_reuse", int, 1),
+        )
+
+    def _number(self, name: str, kind: type, least: float, *special: Any) -> Any:
+        """Return a checked numeric parameter, or None for its special value."""
+        value = getattr(self, name)
+        if isinstance(value, numbers.Integral if kind is int else numbers.Real):
+            if least <= float(value) < np.inf:
+                return kind(value)
+        elif np.ndim(value) == 0 and value in special:
+            return None
+        number = "an integer" if kind is int else "a finite number"
+        other = "".join(f", or {choice!r}" for choice in special)
+        raise ValueError(
+            f"{name} must be {number} from {least} up{other}. Got {value!r}."
+        )
+
+    def _essentials(self) -> dict[str, Any]:
+        return {"seen": dict(vars(self._seen))}
+
+    def _restore(self, essentials: dict[str, Any]) -> None:
+        self._seen = _sgd.Moments(**essentials["seen"])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class _Line:
+    """Predicts for a chunk. Dask would cut a bare array of weights into chunks."""
+
+    def __init__(self, coef: Array, intercept: Array) -> None:
+        self._coef, self._intercept = coef, intercept
+
+    def __call__(self, chunk: Any) -> Array:
+        return _sgd.as_matrix(chunk, min_rows=0) @ self._coef + self._intercept

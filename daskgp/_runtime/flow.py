@@ -1,0 +1,119 @@
+"""Graph after graph of tasks that each belong to one of the same few sites."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dask.task_spec import TaskRef
+
+from .backend import INLINE, Backend
+from .graph import Ref
+
+
+class Mail:
+    """What one site sends: an item for each site that it addresses."""
+
+    def __init__(self, items: dict[int, Any]) -> None:
+        self.items = items
+
+    def __sizeof__(self) -> int:  # Dask spills and places by this.
+        return sum(item.nbytes for item in self.items.values())
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def _parcel(mail: Mail, sites: frozenset[int]) -> Mail:
+    return Mail({site: item for site, item in mail.items.items() if site in sites})
+
+
+def _inbox(site: int, *mail: Mail) -> list[Any]:
+    return [sent.items.get(site) for sent in mail]
+
+
+class Flow:
+    """Builds tasks for every site at once. Site i runs on worker ``owners[i]``.
+
+    An argument that is a list has an item for each site. Any other argument goes
+    to all of them.
+    """
+
+    def __init__(self, backend: Backend, owners: Sequence[int]) -> None:
+        self._backend = backend
+        self._owners = [owner % backend.n_owners for owner in owners]
+        self._graph = backend.graph()
+        self.sites = list(range(len(owners)))
+        self.n_runs = 0
+
+    def each(self, name: str, function: Callable[..., Any], *args: Any) -> list[Ref]:
+        """Add a task at each site."""
+        return [
+            self._graph.task((name, i), function, *own, owner=self._owners[i])
+            for i, own in enumerate(_by_site(args))
+        ]
+
+    def inner(self, function: Callable[..., Any], *args: Any) -> list[Ref]:
+        """Return a call for each site, which runs inside the task that takes it."""
+        return [self._graph.inner(function, *own) for own in _by_site(args)]
+
+    def keep(self, name: str, calls: list[Ref]) -> list[Ref]:
+        """Turn calls into tasks, whose results can be kept, sent or used twice."""
+        return self.each(name, _identity, calls)
+
+    def share(self, value: Any, site: int = 0) -> Ref:
+        """Send the caller's value to a site, once."""
+        return self._graph.share(value, self._owners[site])
+
+    def deliver(self, mail: list[Ref]) -> list[Ref]:
+        """Return each site's inbox: the item from each sender, or None.
+
+        Mail is split where it was made, so that a worker receives only its own.
+        """
+        at_worker = {}
+        for worker in sorted(set(self._owners)):
+            sites = frozenset(i for i in self.sites if self._owners[i] == worker)
+            at_worker[worker] = [
+                sent
+                if owner == worker
+                else self._graph.task(("parcel",), _parcel, sent, sites, owner=owner)
+                for sent, owner in zip(mail, self._owners, strict=True)
+            ]
+        return [
+            self._graph.inner(_inbox, site, *at_worker[worker])
+            for site, worker in enumerate(self._owners)
+        ]
+
+    def run(self, fetch: Sequence[Ref], *keep: list[Ref]) -> list[Any]:
+        """Run the tasks so far, and return the values of ``fetch``.
+
+        The lists in ``keep`` are updated in place, for use in later tasks. Items
+        that are plain values, and not tasks, stay as they are.
+        """
+        values = list(fetch)
+        self.n_runs += 1
+        if self._backend is INLINE:
+            return values
+        wanted, kept = _tasks_in([values]), _tasks_in(keep)
+        if wanted or kept:
+            refs = ([items[i] for items, i in places] for places in (wanted, kept))
+            results = itertools.chain(*self._graph.run(*refs))
+            for (items, i), result in zip(wanted + kept, results, strict=True):
+                items[i] = result
+            self._graph = self._backend.graph()
+        return values
+
+
+def _tasks_in(lists: Sequence[list[Ref]]) -> list[tuple[list[Ref], int]]:
+    return [
+        (items, i)
+        for items in lists
+        for i, item in enumerate(items)
+        if isinstance(item, TaskRef)
+    ]
+
+
+def _by_site(args: tuple[Any, ...]) -> list[list[Any]]:
+    """Return each site's arguments. Without a list among them, there is one site."""
+    count = next((len(arg) for arg in args if type(arg) is list), 1)
+    return [[a[i] if type(a) is list else a for a in args] for i in range(count)]

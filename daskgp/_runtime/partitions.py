@@ -1,0 +1,81 @@
+"""Bringing the chunks of Dask collections into our graphs, where they are."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+
+from .backend import Backend
+from .graph import Ref
+from .local import Local
+
+_MEMORY_SHARE = 0.5  # Of the free memory, what chunks may take in this process.
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """Values that tasks can take, with the worker and a small summary of each."""
+
+    backend: Backend
+    refs: list[Ref]
+    owners: list[int]
+    summaries: list[Any]
+    streamed: bool = False
+
+
+class _Recipe:
+    """Computes a chunk again. Dask would merge a bare ``Delayed`` into the graph."""
+
+    def __init__(self, chunk: Any) -> None:
+        self._chunk = chunk
+
+    def __call__(self) -> Any:
+        return self._chunk.compute(scheduler="synchronous")
+
+
+def _keep_if_small(value: Any, summarise: Callable[[Any], Any], limit: float) -> Any:
+    return value if sys.getsizeof(value) <= limit else None, summarise(value)
+
+
+def hold(
+    backend: Backend, delayed: Sequence[Any], summarise: Callable[[Any], Any]
+) -> Chunks:
+    """Compute delayed values, and hold them for many passes.
+
+    A cluster's workers spill what does not fit. The local schedulers cannot, so
+    there a value that exceeds its share of memory is computed again for each use.
+    """
+    if backend.is_cluster:
+        return _hold_on_cluster(backend, delayed, summarise)
+    local = backend if isinstance(backend, Local) else Local(dask.get, 1)
+    limit = _MEMORY_SHARE * backend.memory() / len(delayed)
+    keep = dask.delayed(_keep_if_small)
+    held = dask.compute(
+        *(keep(chunk, summarise, limit) for chunk in delayed),
+        scheduler=local.get,
+        num_workers=local.n_threads,
+    )
+    graph = local.graph()
+    refs = [
+        graph.inner(_Recipe(chunk)) if value is None else value
+        for chunk, (value, _) in zip(delayed, held, strict=True)
+    ]
+    streamed = any(value is None for value, _ in held)
+    return Chunks(local, refs, [0] * len(refs), [s for _, s in held], streamed)
+
+
+def _hold_on_cluster(
+    cluster: Any, delayed: Sequence[Any], summarise: Callable[[Any], Any]
+) -> Chunks:
+    client, count = cluster.client, len(delayed)
+    futures = client.compute([*delayed, *map(dask.delayed(summarise), delayed)])
+    refs, summaries = futures[:count], client.gather(futures[count:])
+    holders = client.who_has(refs)
+    owner_of = {address: i for i, address in enumerate(cluster.addresses)}
+    owners = [
+        next((owner_of[a] for a in holders.get(ref.key, ()) if a in owner_of), i)
+        for i, ref in enumerate(refs)
+    ]
+    return Chunks(cluster, refs, owners, summaries)

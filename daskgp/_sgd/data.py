@@ -1,0 +1,259 @@
+"""The caller's data, as checked partitions of rows at the workers."""
+
+import itertools
+import numbers
+from typing import Any, TypeAlias
+
+import dask
+import numpy as np
+import scipy.sparse
+from sklearn.utils.validation import column_or_1d
+
+from .._inputs import (
+    as_features,
+    as_floats,
+    as_targets,
+    is_lazy,
+    lazy_features,
+    materialise,
+    require_finite,
+)
+from .._runtime import INLINE, Backend, Ref, current_backend
+from .._runtime.flow import Flow
+from .._runtime.partitions import Chunks, hold
+from .._typing import Array
+from .dense import DenseRows
+from .loops import NOTHING, frozen
+from .problem import Summary
+from .sparse import Compressed, SparsePiece, SparseRows
+
+Rows: TypeAlias = DenseRows | SparseRows
+
+# The values that a task must process to repay the cost of scheduling it.
+_THREAD_GRAIN = 250_000
+_CLUSTER_GRAIN = 2_500_000
+
+
+def grain(is_cluster: bool) -> int:
+    """Return the number of values that makes a task worth its overhead."""
+    return _CLUSTER_GRAIN if is_cluster else _THREAD_GRAIN
+
+
+def as_matrix(X: Any, min_rows: int = 1) -> Any:
+    """Return checked float64 rows: CSR if X is sparse, and else an array."""
+    if not scipy.sparse.issparse(X):
+        return as_features(X, min_rows=min_rows)
+    if X.ndim != 2 or X.shape[0] < min_rows or not 0 < X.shape[1] < 2**31 - 1:
+        raise ValueError(
+            "Sparse X must have two dimensions, at least one row and from 1 to "
+            f"2**31 - 2 columns, but its shape is {X.shape}."
+        )
+    if X.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Pass the real part of X.")
+    X = X.tocsr().astype(np.float64, copy=False)
+    finite = np.isfinite(X.data)
+    if not finite.all():
+        first = np.argmin(finite)
+        require_finite(X.data[first].reshape(1, 1), "X", [int(X.indices[first])])
+    return X
+
+
+def _as_weights(weights: Any, n_rows: int) -> Array:
+    if weights is None:
+        return NOTHING
+    if isinstance(weights, numbers.Real):
+        weights = np.full(n_rows, weights)
+    weights = as_floats(weights, "sample_weight", table=False, min_rows=0)
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but it needs one number for "
+            f"each of the {n_rows} rows of X."
+        )
+    if (weights < 0).any():
+        raise ValueError("sample_weight has negative values. Use 0 to ignore a row.")
+    return weights
+
+
+def _as_target(y: Any, n_rows: int) -> Array:
+    y = as_targets(y, n_rows)
+    return y if y.ndim == 1 else column_or_1d(y, warn=True)
+
+
+def _rows(X: Any, y: Array, weights: Array) -> Rows:
+    if not isinstance(X, Compressed):
+        X = as_matrix(X, min_rows=0)
+        if isinstance(X, np.ndarray):
+            return DenseRows(frozen(X), frozen(y), frozen(weights))
+        X = Compressed.of(X)
+    return SparseRows(X, frozen(y), frozen(weights))
+
+
+def _summary(rows: Rows) -> Summary:
+    return rows.summary()
+
+
+def _bounds(n_rows: int, n_partitions: int) -> list[tuple[int, int]]:
+    count = max(1, min(n_partitions, n_rows))
+    return list(itertools.pairwise(n_rows * i // count for i in range(count + 1)))
+
+
+def partition(X: Any, y: Any, weights: Any, n_partitions: int | None) -> Chunks:
+    """Return the partitions that hold rows of some weight, with their summaries."""
+    if is_lazy(X):
+        chunks = _from_dask(X, y, weights)
+        if len({summary.is_sparse for summary in chunks.summaries}) > 1:
+            raise ValueError(
+                "X mixes sparse and dense chunks. Convert them all, with "
+                "X.map_blocks(scipy.sparse.csr_array)."
+            )
+        if n_partitions not in (None, len(chunks.refs)):
+            chunks = _regroup(chunks, n_partitions)
+    else:
+        chunks = _from_memory(X, y, weights, n_partitions)
+    if not any(summary.target.n_rows for summary in chunks.summaries):
+        raise ValueError("X has no rows, and fitting needs at least one.")
+    used = [
+        i for i, summary in enumerate(chunks.summaries) if summary.target.weight > 0
+    ]
+    if not used:
+        raise ValueError(
+            "Every sample_weight is zero. Give some row a positive weight."
+        )
+    refs, owners, summaries = (
+        [items[i] for i in used]
+        for items in (chunks.refs, chunks.owners, chunks.summaries)
+    )
+    return Chunks(chunks.backend, refs, owners, summaries, chunks.streamed)
+
+
+class _Slice:
+    """Some of the caller's rows. Dask would search a plain tuple for tasks."""
+
+    def __init__(self, X: Any, y: Array, weights: Array, first: int, stop: int) -> None:
+        if scipy.sparse.issparse(X):
+            self._X = Compressed.of(X).cut(first, stop)
+        else:
+            self._X = getattr(X, "iloc", X)[first:stop]
+        self._labels = y[first:stop], weights[first:stop]
+
+    def rows(self) -> Rows:
+        return _rows(self._X, *self._labels)
+
+
+def _from_memory(X: Any, y: Any, weights: Any, n_partitions: int | None) -> Chunks:
+    # Tables are converted and checked in their partitions, in parallel.
+    is_table = type(X) is np.ndarray or hasattr(X, "iloc")
+    if not (is_table and X.ndim == 2 and X.size > 0):
+        X = as_matrix(X)
+    n_rows, (y, weights) = X.shape[0], materialise(y, weights)
+    y, weights = _as_target(y, n_rows), _as_weights(weights, n_rows)
+
+    is_small = X.size < 2 * _THREAD_GRAIN
+    backend = INLINE if is_small and n_partitions in (None, 1) else current_backend()
+    if n_partitions is None:
+        n_partitions = min(backend.n_threads, X.size // grain(backend.is_cluster))
+    bounds = _bounds(n_rows, n_partitions)
+    if len(bounds) == 1 and not backend.is_cluster:
+        backend = INLINE
+    flow = Flow(backend, range(len(bounds)))
+    slices = [flow.share(_Slice(X, y, weights, *bounds[i]), i) for i in flow.sites]
+    return _summarised(backend, flow.inner(_Slice.rows, slices), flow.sites)
+
+
+def _checked_chunk(X: Any, y: Any, weights: Any) -> Rows:
+    n_rows = X.shape[0]
+    if len(y) != n_rows:
+        raise ValueError(
+            f"A chunk of X has {n_rows} rows, and the same chunk of y has {len(y)}. "
+            "Take both from one collection, or call compute_chunk_sizes() on them."
+        )
+    if n_rows == 0:
+        return _rows(X, NOTHING, NOTHING)
+    return _rows(X, _as_target(y, n_rows), _as_weights(weights, n_rows))
+
+
+def _n_rows(chunk: Any) -> int:
+    return chunk.shape[0]
+
+
+def whole_rows(array: Any) -> Any:
+    """Return a Dask array whose chunks hold whole rows."""
+    return array.rechunk({1: -1}) if array.numblocks[1:] > (1,) else array
+
+
+def _chunks_of(collection: Any) -> tuple[list[Any], tuple[int, ...] | None]:
+    """Return a collection's delayed chunks of rows, and their lengths if known."""
+    if not hasattr(collection, "chunks"):
+        return collection.to_delayed(), None
+    lengths = collection.chunks[0]
+    chunks = whole_rows(collection).to_delayed(optimize_graph=False)
+    return list(chunks.ravel()), None if np.isnan(lengths).any() else lengths
+
+
+def _from_dask(X: Any, y: Any, weights: Any) -> Chunks:
+    if X.ndim != 2:
+        lazy_features(X)  # Raises the error that says what X should be.
+    if y is None:
+        as_targets(y, 0)
+    chunks, lengths = _chunks_of(X)
+
+    def aligned(values: Any, check: Any) -> list[Any]:
+        nonlocal lengths
+        if values is None or isinstance(values, numbers.Real):
+            return [values] * len(chunks)
+        if is_lazy(values):
+            own, sizes = _chunks_of(values)
+            if len(own) == len(chunks) and (not sizes or lengths in (None, sizes)):
+                return own
+            if sizes and lengths and sum(sizes) == sum(lengths):
+                return _chunks_of(values.rechunk({0: lengths}))[0]
+        lengths = lengths or dask.compute(*map(dask.delayed(_n_rows), chunks))
+        values = check(*materialise(values), sum(lengths))
+        return np.split(values, np.cumsum(lengths)[:-1])
+
+    labels = aligned(y, _as_target), aligned(weights, _as_weights)
+    delayed = list(map(dask.delayed(_checked_chunk), chunks, *labels))
+    return hold(current_backend(), delayed, _summary)
+
+
+def join(*pieces: DenseRows | SparsePiece) -> Rows:
+    """Return the rows of several pieces as one partition."""
+    kind: Any = type(pieces[0])
+    return kind.join(pieces)
+
+
+def _cut(rows: Rows, first: int, stop: int) -> DenseRows | SparsePiece:
+    return rows.take(slice(max(first, 0), stop), labelled=True)
+
+
+def _regroup(chunks: Chunks, n_partitions: int) -> Chunks:
+    """Cut the rows where they would be cut if they were in memory."""
+    edges = [0, *itertools.accumulate(s.target.n_rows for s in chunks.summaries)]
+    if edges[-1] == 0:
+        return chunks
+    graph, calls = chunks.backend.graph(), []
+    for first, stop in _bounds(edges[-1], n_partitions):
+        pieces = [
+            graph.inner(_cut, rows, first - low, stop - low)
+            for rows, low, high in zip(chunks.refs, edges, edges[1:], strict=False)
+            if low < stop and high > first
+        ]
+        calls.append(graph.inner(join, *pieces))
+    return _summarised(chunks.backend, calls, list(range(len(calls))), chunks.streamed)
+
+
+def centre_sparse(chunks: Chunks, keys: Array, centre: Array) -> Chunks:
+    """Return sparse partitions less ``centre`` in a few columns."""
+    flow = Flow(chunks.backend, chunks.owners)
+    calls = flow.inner(SparseRows.centred, chunks.refs, keys, centre)
+    return _summarised(chunks.backend, calls, chunks.owners, chunks.streamed)
+
+
+def _summarised(
+    backend: Backend, calls: list[Ref], owners: list[int], streamed: bool = False
+) -> Chunks:
+    """Return the partitions that some calls make. Hold them unless ``streamed``."""
+    flow = Flow(backend, owners)
+    refs = calls if streamed else flow.keep("rows", calls)
+    summaries = flow.run(flow.each("summary", _summary, refs), refs)
+    return Chunks(backend, refs, owners, summaries, streamed)

@@ -1,0 +1,215 @@
+"""Where each key lives, and the routes by which its value reaches its users.
+
+The rows of a round are known before it starts, so routes are planned ahead, and
+only values travel along them. Every key has a *home*, which keeps its weight and
+gradient. During an epoch its move is kept by a *holder*: the home, unless the key
+has been relocated. A holder's vector has a slot for each of its home keys, and then
+one for each key that its rows use.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .._jit import compiled
+from .._typing import Array
+from .loops import frozen
+
+WHOLE = "whole", 0  # Names the route between the homes and all keys in use.
+HOMEWARD = "homeward", 0  # Names the route that ends an epoch of relocations.
+
+
+@dataclass(frozen=True)
+class Intent:
+    """The keys that a partition will use, and their positions in each round."""
+
+    keys: Array
+    rounds: Sequence[Array] = ()
+
+    def __sizeof__(self) -> int:
+        return self.keys.nbytes + sum(positions.nbytes for positions in self.rounds)
+
+
+@dataclass
+class Links:
+    """One partition's ends of a route, with an array of positions for each peer."""
+
+    n_held: int
+    n_used: int
+    as_holder: list[Array] = field(default_factory=list)
+    as_user: list[Array] = field(default_factory=list)
+
+
+class Routes(dict[tuple[str, int], Links]):
+    """One partition's links, by the name of the route."""
+
+    def __sizeof__(self) -> int:
+        ends = (links.as_holder + links.as_user for links in self.values())
+        return sum(positions.nbytes for end in ends for positions in end)
+
+
+@compiled()
+def _claim(
+    ranks: Array, uses: Array, keys: Array, counts: Array, site: int, n_sites: int
+) -> None:
+    # The user that comes first after ``key % n_sites`` wins, which spreads the load.
+    for k, key in enumerate(keys):
+        ranks[key] = min(ranks[key], (site - key) % n_sites)
+        uses[key] += counts[k]
+
+
+@compiled()
+def _settle(ranks: Array, n_sites: int, at_users: bool) -> tuple[Array, Array]:
+    """Turn ranks into homes, in place. Return the keys in use, and their slots."""
+    keys = np.flatnonzero(ranks < n_sites).astype(np.int32)
+    slots, sizes = np.zeros(len(ranks), np.int32), np.zeros(n_sites, np.int32)
+    for key in keys:
+        home = (key + ranks[key] * at_users) % n_sites
+        ranks[key], slots[key] = home, sizes[home]
+        sizes[home] += 1
+    return keys, slots
+
+
+@compiled()
+def _by_holder(
+    keys: Array, holders: Array, slots: Array, n_sites: int
+) -> tuple[Array, Array, Array]:
+    """Sort keys by holder. Return their old positions, slots and the groups' ends."""
+    ends = np.zeros(n_sites + 1, np.int64)
+    for key in keys:
+        ends[holders[key] + 1] += 1
+    ends = np.cumsum(ends)
+    positions, found = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
+    for k, key in enumerate(keys):
+        at = ends[holders[key]]
+        positions[at], found[at] = k, slots[key]
+        ends[holders[key]] += 1
+    return positions, found, ends[: n_sites - 1]
+
+
+class Directory:
+    """The home of every key that is in use, or that starts away from zero.
+
+    ``usage`` has each partition's keys and their numbers of rows. Without
+    ``hot_from``, homes ignore who uses a key, and nothing relocates. With it, a key's
+    home is one of its users, and keys with fewer rows than that relocate.
+    """
+
+    def __init__(
+        self,
+        n_keys: int,
+        extra: Array,
+        hot_from: int | None,
+        *usage: tuple[Array, Array],
+    ) -> None:
+        self._n_sites, self._relocates = len(usage), hot_from is not None
+        self._homes = np.full(n_keys, self._n_sites, np.int32)
+        uses = np.zeros(n_keys, np.int32)
+        for site, (keys, counts) in enumerate(usage):
+            arrays = frozen(keys, np.int32), frozen(counts, np.int32)
+            _claim(self._homes, uses, *arrays, site, self._n_sites)
+        self._homes[extra[self._homes[extra] == self._n_sites]] = 0
+        keys, self._slots = _settle(self._homes, self._n_sites, self._relocates)
+        self._hot = uses >= hot_from if hot_from else np.zeros(n_keys, bool)
+        groups, _ = self._group(keys, self._homes, self._slots)
+        self._keys_at = [keys[positions] for positions in groups]
+
+    def __sizeof__(self) -> int:
+        arrays = self._homes, self._slots, self._hot, *self._keys_at
+        return sum(array.nbytes for array in arrays)
+
+    def keys_at(self, site: int) -> Array:
+        """Return the sorted keys whose home is a partition."""
+        return self._keys_at[site]
+
+    def hot_keys(self) -> Array:
+        """Return the keys that are replicated."""
+        return np.flatnonzero(self._hot)
+
+    def plan(self, *intents: Intent) -> tuple[Routes, ...]:
+        """Return each partition's routes for an epoch."""
+        homes = [len(keys) for keys in self._keys_at]
+        used = [intent.keys for intent in intents]
+        routes = {WHOLE: self._route(used, None, self._homes, self._slots, homes)}
+        if intents[0].rounds:
+            routes |= self._plan_rounds(intents, homes)
+        return tuple(
+            Routes({name: route[site] for name, route in routes.items()})
+            for site in range(self._n_sites)
+        )
+
+    def _plan_rounds(
+        self, intents: Sequence[Intent], homes: list[int]
+    ) -> dict[tuple[str, int], list[Links]]:
+        holders, slots = self._homes.copy(), self._slots.copy()
+        used = [intent.keys for intent in intents]
+        sizes = [n + self._relocates * len(k) for n, k in zip(homes, used, strict=True)]
+        hot = [self._hot[keys] for keys in used]
+        replicas = [np.flatnonzero(is_hot).astype(np.int32) for is_hot in hot]
+        claimed = np.full(len(holders), -1, np.int32)
+        routes = {}
+        for r, wanted in enumerate(zip(*(i.rounds for i in intents), strict=True)):
+            tails = [own[~is_hot[own]] for own, is_hot in zip(wanted, hot, strict=True)]
+            active = [
+                np.concatenate(both) for both in zip(replicas, tails, strict=True)
+            ]
+            if r > 0:  # Before that, every move is zero.
+                routes["pull", r] = self._route(used, active, holders, slots, sizes)
+            if self._relocates:
+                # A key stays with a holder that uses it. Else its first user takes it.
+                for site, tail in enumerate(tails):
+                    keys = used[site][tail]
+                    claimed[keys[holders[keys] == site]] = r
+                for site, tail in enumerate(tails):
+                    taken = tail[claimed[used[site][tail]] != r]
+                    keys = used[site][taken]
+                    holders[keys], slots[keys], claimed[keys] = (
+                        site,
+                        homes[site] + taken,
+                        r,
+                    )
+            routes["push", r] = self._route(used, active, holders, slots, sizes)
+        routes[HOMEWARD] = self._route(self._keys_at, None, holders, slots, sizes)
+        return routes
+
+    def _group(
+        self, keys: Array, holders: Array, slots: Array
+    ) -> tuple[list[Array], list[Array]]:
+        arrays = (frozen(array, np.int32) for array in (keys, holders, slots))
+        positions, found, ends = _by_holder(*arrays, self._n_sites)
+        return np.split(positions, ends), np.split(found, ends)
+
+    def _route(
+        self,
+        used: Sequence[Array],
+        active: Sequence[Array] | None,
+        holders: Array,
+        slots: Array,
+        sizes: Sequence[int],
+    ) -> list[Links]:
+        """Link each partition's active keys, by default all, to their holders."""
+        route = [Links(n, len(keys)) for n, keys in zip(sizes, used, strict=True)]
+        for site, keys in enumerate(used):
+            groups, found = self._group(
+                keys if active is None else keys[active[site]], holders, slots
+            )
+            route[site].as_user = [
+                g if active is None else active[site][g] for g in groups
+            ]
+            for links, held in zip(route, found, strict=True):
+                links.as_holder.append(held)
+        return route
+
+
+def traffic(plan: Sequence[Routes]) -> dict[tuple[str, int], int]:
+    """Return the number of values that each route carries between partitions."""
+    return {
+        name: sum(
+            len(positions)
+            for site, routes in enumerate(plan)
+            for holder, positions in enumerate(routes[name].as_user)
+            if holder != site
+        )
+        for name in plan[0]
+    }

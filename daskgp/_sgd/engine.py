@@ -1,0 +1,300 @@
+"""Epochs of data-parallel SGD, as rounds of pure tasks.
+
+With g the exact gradient at the weights w that an epoch starts from, each partition
+builds up a move u by variance-reduced steps (SVRG; Johnson and Zhang, 2013), one for
+each row x that it draws:
+
+    u -= eta * (x (x . u) + alpha u + g)
+
+That is the row's gradient at w + u, less its gradient at w, plus g. The partitions
+average their moves after each round, and ``search`` decides how far to go.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._runtime import INLINE, Ref, stage
+from .._runtime.flow import Flow
+from .._runtime.partitions import Chunks
+from .._runtime.progress import track
+from .._typing import Array
+from .data import Rows, centre_sparse, grain
+from .policies import Broadcast, Plan, Policy, Replicate, Routed
+from .problem import Moments, Settings, Stride, Survey
+from .sampling import make_sampler
+from .scaling import Scaling, require_no_overflow
+from .search import Search, Shard
+from .steps import StepSize, safe_step
+
+_TASKS_PER_GRAPH = 1000  # Many short rounds are submitted a part at a time.
+_GRAINS_PER_ROUND = 16  # Then merging takes a small part of the time.
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The outcome of a fit, in the caller's units."""
+
+    coef: Array
+    intercept: float
+    first_loss: float
+    losses: list[float]
+    converged: bool
+    seen: Moments
+    hot_keys: Array
+    parameter_bytes: int
+    row_bytes: int
+
+
+def _call(rows: Rows, method: str, *args: Any) -> Any:
+    return getattr(rows, method)(*args)
+
+
+def _look_up(keys: Array, known: Array, values: Array) -> Array:
+    w = np.zeros(len(keys))
+    at = np.searchsorted(keys, known)
+    found = keys[np.minimum(at, len(keys) - 1)] == known if len(keys) else at < 0
+    w[at[found]] = values[found]
+    return w
+
+
+def _without_gradient(survey: Survey) -> tuple[float, Array]:
+    return survey.squared_error, survey.reach
+
+
+def _weights(keys: Array, shard: Shard) -> tuple[Array, Array]:
+    nonzero = np.flatnonzero(shard.w)
+    return keys[nonzero], shard.w[nonzero]
+
+
+def _count_rounds(data: Chunks, sync_every: int | None) -> int:
+    """Return the number of merges in an epoch."""
+    if sync_every is not None:
+        return math.ceil(max(s.target.n_rows for s in data.summaries) / sync_every)
+    # A sparse round needs new routes, and a streamed one reads the data again.
+    if len(data.refs) == 1 or data.summaries[0].is_sparse or data.streamed:
+        return 1
+    values = sum(summary.n_values for summary in data.summaries) // len(data.refs)
+    return max(1, values // (_GRAINS_PER_ROUND * grain(data.backend.is_cluster)))
+
+
+def _depth(data: Chunks) -> int:
+    """Return how many earlier moves the search can combine, for less than a pass."""
+    values = sum(summary.n_values for summary in data.summaries)
+    keys = min(data.summaries[0].n_features, values) + 1
+    return min(max(2, max(values // 4, grain(False)) // keys), 100)
+
+
+def _flow(data: Chunks, n_rounds: int) -> Flow:
+    """Return a flow on the data's backend, or inline if tasks would be too short."""
+    values = sum(summary.n_values for summary in data.summaries)
+    is_short = values < n_rounds * len(data.refs) * grain(False) // 4
+    is_here = not (data.backend.is_cluster or data.streamed)
+    return Flow(INLINE if is_short and is_here else data.backend, data.owners)
+
+
+class _Fit:
+    """The state of a fit, which stays at the workers from one graph to the next."""
+
+    def __init__(
+        self,
+        data: Chunks,
+        settings: Settings,
+        scaling: Scaling,
+        start: tuple[Array, float] | None,
+    ) -> None:
+        self._rows, self._settings, self._scaling = data.refs, settings, scaling
+        self._is_sparse = data.summaries[0].is_sparse
+        self._n_rounds = _count_rounds(data, settings.sync_every)
+        self._flow = flow = _flow(data, self._n_rounds)
+        self._sampler = make_sampler(flow, data, settings)
+        self._parameter_bytes = self._row_bytes = 0
+        self._live: list[list[Ref]] = []  # What the epoch in hand still needs.
+        self._shards: list[Ref] = []
+        self._damping: list[Ref] = []
+
+        known, values = scaling.inward(start)
+        if start is not None and self._is_sparse:
+            known, values = flow.share(known), flow.share(values)
+        self._policy: Policy
+        if not self._is_sparse:
+            self._policy = Broadcast(flow, data, self._run)
+        elif settings.parameter_management == "replicate":
+            self._policy = Replicate(flow, data)
+        else:
+            relocate = settings.parameter_management == "auto"
+            self._policy = Routed(flow, data, known, self._n_rounds, relocate)
+        self._home = self._policy.home
+        self._plan = self._policy.localize(self._rows)
+        self._keys = self._policy.home_keys()
+        self._survey(self._home.each("start", _look_up, self._keys, known, values))
+
+    def _on_rows(self, rows: list[Ref], method: str, *args: Any) -> list[Ref]:
+        return self._flow.inner(_call, rows, method, self._scaling.frame, *args)
+
+    def _run(self, fetch: list[Ref], *keep: list[Ref]) -> list[Any]:
+        plan = self._plan.sites, self._plan.traffic, *self._policy.kept
+        state = self._keys, self._shards, self._damping, *self._sampler.pending
+        return self._flow.run(fetch, *plan, *state, *self._live, *keep)
+
+    def _survey(self, w: list[Ref]) -> None:
+        """Find the loss, the gradient and a safe step at the starting point."""
+        flow, policy, plan, scaling = (
+            self._flow,
+            self._policy,
+            self._plan,
+            self._scaling,
+        )
+        calls = self._on_rows(self._rows, "survey", policy.pull(plan, w))
+        surveys = flow.keep("survey", calls)
+        sums = flow.each("errors", _without_gradient, surveys)
+        self._live = [sums]
+        gradient = policy.push(
+            plan, "gradient", flow.inner(getattr, surveys, "gradient")
+        )
+        mass = None
+        if self._is_sparse:
+            mass = policy.push(plan, "mass", self._on_rows(self._rows, "mass"))
+        self._shards = self._home.each(
+            "shard", scaling.shard, self._keys, w, gradient, mass
+        )
+        self._damping = self._pull_damping(plan)
+        penalties = self._home.each("penalty", scaling.penalty, self._keys, w)
+        found = self._run(sums + penalties)
+
+        errors, reach = zip(*found[: len(sums)], strict=True)
+        self.loss = sum(errors) / (2 * scaling.target.weight) + sum(found[len(sums) :])
+        self.safe_step = safe_step(
+            np.sum(reach, axis=0), scaling.width, self._settings.batch_size
+        )
+
+    def _pull_damping(self, plan: Plan) -> list[Ref]:
+        damping = self._home.each("damping", Shard.damping, self._shards)
+        return self._home.keep("own-damping", self._policy.pull(plan, damping))
+
+    def epoch(self, index: int, eta: float, search: Search) -> None:
+        """Run an epoch of SGD, and move the weights as the search decides."""
+        home, policy, sampler = self._home, self._policy, self._sampler
+        if index == 0:
+            sampler.prepare(index)
+        rows = sampler.pull(index)
+        if index + 1 < self._settings.max_iter:
+            sampler.prepare(index + 1)
+        order = sampler.order(rows, index)
+
+        plan, damping = self._plan, self._damping
+        if self._n_rounds > 1:
+            order = self._flow.keep("order", order)
+        if self._is_sparse and (sampler.moves_rows or self._n_rounds > 1):
+            plan = policy.localize(rows, order if self._n_rounds > 1 else None)
+            damping = self._pull_damping(plan) if sampler.moves_rows else damping
+        self._live = [sampler.row_bytes, plan.traffic]
+        merged = self._rounds(rows, order, plan, damping, eta)
+
+        u = home.each("proposal", Shard.proposal, self._shards, merged)
+        calls = self._on_rows(self._rows, "curvature", policy.pull(self._plan, u))
+        summed = policy.push(self._plan, "curvature", calls)
+        weight = self._scaling.target.weight
+        trial = home.each("trial", Shard.trial, self._shards, u, summed, weight)
+        products = home.each("products", Shard.products, self._shards, trial)
+        traffic = [] if plan is self._plan else plan.traffic
+        found = self._run([*products, *sampler.row_bytes, *traffic], trial)
+
+        end = len(found) - len(traffic)
+        self._row_bytes += sum(found[len(products) : end])
+        if plan is not self._plan:
+            self._parameter_bytes += policy.bytes_sent(plan, found[end:])
+        factors = search.choose(found[: len(products)])
+        if factors is not None:
+            self._shards = home.each(
+                "advance", Shard.advance, self._shards, trial, factors, search.n_kept
+            )
+
+    def _rounds(
+        self,
+        rows: list[Ref],
+        order: list[Ref],
+        plan: Plan,
+        damping: list[Ref],
+        eta: float,
+    ) -> list[Ref]:
+        """Return the merged move of an epoch, at the homes."""
+        home, policy, n_rounds = self._home, self._policy, self._n_rounds
+        slope = policy.pull(plan, home.each("slope", Shard.slope, self._shards))
+        outer = self._live
+        if n_rounds > 1:
+            slope = home.keep("own-slope", slope)
+            self._live = [*outer, rows, order, slope, damping, plan.sites]
+        advance = track(n_rounds)
+        held: Any = None
+        for r in range(n_rounds):
+            stride = Stride(r, n_rounds, eta, self._settings.batch_size)
+            start = policy.pull(plan, held, ("pull", r)) if r else None
+            moves = self._on_rows(rows, "descend", order, stride, slope, damping, start)
+            held = policy.push(plan, "sgd", moves, ("push", r), old=held)
+            if n_rounds > 1:
+                held = home.keep("merge", held)
+            if (r + 1) % max(2, _TASKS_PER_GRAPH // len(rows)) == 0:
+                self._run([], held)
+            advance(1)
+        self._live = outer
+        return policy.homeward(plan, held) if n_rounds > 1 else held
+
+    def finish(self, losses: list[float], converged: bool) -> Solution:
+        """Fetch the weights from their homes."""
+        flow, scaling = self._flow, self._scaling
+        weights = self._home.each("weights", _weights, self._keys, self._shards)
+        hot = self._policy.hot_keys()
+        found = flow.run([*weights, *hot, *self._plan.traffic])
+        w = np.zeros(scaling.n_features + 1)
+        for keys, values in found[: len(weights)]:
+            w[keys] = values
+        hot_keys = found[len(weights)] if hot else np.arange(scaling.n_features)
+        sent = self._policy.bytes_sent(self._plan, found[len(weights) + len(hot) :])
+        return Solution(
+            *scaling.outward(w),
+            first_loss=self.loss,
+            losses=losses,
+            converged=converged,
+            seen=scaling.seen,
+            hot_keys=hot_keys[: np.searchsorted(hot_keys, scaling.n_features)],
+            parameter_bytes=self._parameter_bytes + sent,
+            row_bytes=self._row_bytes,
+        )
+
+
+def solve(
+    data: Chunks,
+    settings: Settings,
+    start: tuple[Array, float] | None = None,
+    seen: Moments | None = None,
+) -> Solution:
+    """Minimise half the weighted mean squared error plus ``alpha |coef|^2 / 2``.
+
+    ``start`` has coefficients and an intercept. Given ``seen``, the data is the next
+    batch of a stream.
+    """
+    scaling = Scaling(data, settings, seen)
+    if data.summaries[0].is_sparse and scaling.centre.size:
+        data = centre_sparse(data, scaling.centred_keys, scaling.centre)
+    fit = _Fit(data, settings, scaling, start)
+    if start is not None and seen is None and not fit.loss <= 1e4 * scaling.null_loss:
+        # The way back from so poor a start would cost digits as well as time.
+        fit = _Fit(data, settings, scaling, None)
+    require_no_overflow(fit.loss)
+
+    search = Search(fit.loss, max(fit.loss, scaling.null_loss), _depth(data))
+    step = StepSize(settings, fit.safe_step, fit.loss)
+    losses: list[float] = []
+    converged = False
+    while len(losses) < settings.max_iter and not converged:
+        stage(f"Epoch {len(losses) + 1}, loss {search.loss:.6g}")
+        fit.epoch(len(losses), step.eta, search)
+        losses.append(search.loss)
+        tol = settings.tol
+        converged = search.is_exact or (tol is not None and search.is_within(tol))
+        if not converged:
+            step.review(search, len(losses))
+    return fit.finish(losses, converged)

@@ -1,0 +1,302 @@
+"""Parameter management: three policies behind ``localize``, ``pull`` and ``push``.
+
+A *key* is a column, or the intercept. ``pull`` takes vectors from the partitions
+that hold the keys to those that use them, and ``push`` goes the other way. The
+policies do the same arithmetic, and differ only in what they send where.
+"""
+
+import operator
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._jit import compiled
+from .._runtime import INLINE, Ref
+from .._runtime.flow import Flow, Mail
+from .._runtime.partitions import Chunks
+from .._typing import Array
+from .directory import HOMEWARD, WHOLE, Directory, Intent, Routes, traffic
+from .loops import frozen
+from .problem import Stride
+from .sparse import SparseRows
+
+POLICIES = ("auto", "replicate", "central")
+_EVERY_SLOT = frozen(np.empty(0), np.int32)
+Name = tuple[str, int]
+
+
+@compiled()
+def _add(total: Array, votes: Array, slots: Array, values: Array, share: float) -> None:
+    for k, value in enumerate(values):
+        j = slots[k] if slots.size else k
+        total[j] += share * value
+        if votes.size:
+            votes[j] += share * (value != 0.0)
+
+
+@compiled()
+def _divide(total: Array, votes: Array, old: Array) -> None:
+    for j in range(len(total)):
+        if votes[j] > 0.0:
+            total[j] /= votes[j]
+        elif old.size:
+            total[j] = old[j]
+
+
+def _merge(
+    size: int,
+    slots: Sequence[Array],
+    inbox: Sequence[Array],
+    shares: Array | None,
+    old: Array | None,
+) -> Array:
+    """Sum the users' values or, given each user's share, average them.
+
+    An average is over the users that changed the key; the others send 0. A sum
+    would overshoot a hot key, and an average over everyone would starve a rare one.
+    """
+    total, votes = np.zeros(size), np.zeros(0 if shares is None else size)
+    for site, values in enumerate(inbox):
+        share = 1.0 if shares is None else shares[site]
+        _add(total, votes, frozen(slots[site], np.int32), frozen(values), share)
+    if shares is not None:
+        _divide(total, votes, frozen(np.empty(0) if old is None else old))
+    return total
+
+
+class Plan:
+    """What a policy needs to serve some rows, and how often it has done so."""
+
+    def __init__(self, sites: list[Ref], traffic: Sequence[Ref] = ()) -> None:
+        self.sites = sites
+        self.traffic = list(traffic)
+        self.uses: Counter[Name] = Counter()
+
+
+def _merge_whole(shares: Array | None, old: Array | None, *inbox: Array) -> Array:
+    return _merge(len(inbox[0]), [_EVERY_SLOT] * len(inbox), inbox, shares, old)
+
+
+def _spread(values: Array, keys: Array, n_keys: int) -> Array:
+    whole = np.zeros(n_keys)
+    whole[keys] = values
+    return whole
+
+
+class Policy(ABC):
+    """Moves the values of keys. ``flow`` runs tasks at rows, and ``home`` at homes."""
+
+    def __init__(self, flow: Flow, data: Chunks) -> None:
+        self.flow = self.home = flow
+        self.kept: list[list[Ref]] = []  # What must outlive each graph.
+        self._n_keys = data.summaries[0].n_features + 1
+        weights = np.array([summary.target.weight for summary in data.summaries])
+        self._shares = weights / weights.sum()
+
+    def home_keys(self) -> list[Ref]:
+        """Return the keys of each home."""
+        return self.home.each("keys", np.arange, self._n_keys)
+
+    def hot_keys(self) -> list[Ref]:
+        """Return a task that gives the replicated keys, or none if all are."""
+        return []
+
+    @abstractmethod
+    def localize(self, rows: list[Ref], order: list[Ref] | None = None) -> Plan:
+        """Announce the rows that each partition will use, in rounds of this order."""
+
+    @abstractmethod
+    def pull(self, plan: Plan, held: list[Ref], route: Name = WHOLE) -> list[Ref]:
+        """Return calls that give each partition the values of its keys."""
+
+    @abstractmethod
+    def push(
+        self,
+        plan: Plan,
+        name: str,
+        values: list[Ref],
+        route: Name = WHOLE,
+        old: list[Ref] | None = None,
+    ) -> list[Ref]:
+        """Run calls in tasks of this name. Return calls that merge their values.
+
+        The ``WHOLE`` route sums them. A round's route averages them, and keeps the
+        ``old`` value of a key that nobody changed.
+        """
+
+    def homeward(self, plan: Plan, held: list[Ref]) -> list[Ref]:
+        """Return the moves of an epoch of several rounds, at their homes."""
+        return held
+
+    @abstractmethod
+    def bytes_sent(self, plan: Plan, traffic: Sequence[Any]) -> int:
+        """Return the bytes that a plan carried, given the values of its ``traffic``."""
+
+    def _shares_on(self, route: Name) -> Array | None:
+        return None if route == WHOLE else self._shares
+
+
+class Broadcast(Policy):
+    """Replication for dense rows, where every key is hot.
+
+    The keys are few, so their home is the caller: merging there saves the scheduler
+    several steps a round. ``fetch`` runs the tasks so far, and returns some results.
+    """
+
+    def __init__(
+        self, flow: Flow, data: Chunks, fetch: Callable[[list[Ref]], list[Any]]
+    ) -> None:
+        super().__init__(flow, data)
+        self.home, self._fetch = Flow(INLINE, data.owners), fetch
+        self._bytes = 0
+
+    def localize(self, rows: list[Ref], order: list[Ref] | None = None) -> Plan:
+        return Plan([])
+
+    def pull(self, plan: Plan, held: list[Ref], route: Name = WHOLE) -> list[Ref]:
+        self._bytes += held[0].nbytes * len(self._shares)
+        return held * len(self._shares)
+
+    def push(
+        self,
+        plan: Plan,
+        name: str,
+        values: list[Ref],
+        route: Name = WHOLE,
+        old: list[Ref] | None = None,
+    ) -> list[Ref]:
+        sent = self._fetch(self.flow.keep(name, values))
+        self._bytes += sent[0].nbytes * len(sent)
+        return self.home.inner(_merge_whole, self._shares_on(route), old, *sent)
+
+    def bytes_sent(self, plan: Plan, traffic: Sequence[Any]) -> int:
+        return self._bytes if len(self._shares) > 1 else 0
+
+
+class Replicate(Policy):
+    """Every key goes to every partition and back. The first partition merges."""
+
+    def localize(self, rows: list[Ref], order: list[Ref] | None = None) -> Plan:
+        return Plan(self.flow.each("own-keys", getattr, rows, "keys"))
+
+    def pull(self, plan: Plan, held: list[Ref], route: Name = WHOLE) -> list[Ref]:
+        plan.uses[route] += 1
+        return self.flow.inner(np.take, held[0], plan.sites)
+
+    def push(
+        self,
+        plan: Plan,
+        name: str,
+        values: list[Ref],
+        route: Name = WHOLE,
+        old: list[Ref] | None = None,
+    ) -> list[Ref]:
+        plan.uses[route] += 1
+        sent = self.flow.each(name, _spread, values, plan.sites, self._n_keys)
+        return self.flow.inner(_merge_whole, self._shares_on(route), old, *sent)
+
+    def bytes_sent(self, plan: Plan, traffic: Sequence[Any]) -> int:
+        return 8 * self._n_keys * (len(self._shares) - 1) * plan.uses.total()
+
+
+def _usage(rows: SparseRows, most: int) -> tuple[Array, Array]:
+    # Weighted counts, scaled to the draws of an epoch and cut to few bytes.
+    counts = np.rint(rows.usage[:, 1] * (len(rows) / rows.usage[-1, 1]))
+    return rows.keys, np.minimum(counts, most).astype(np.min_scalar_type(most))
+
+
+def _intent(rows: SparseRows, order: Array | None, n_rounds: int) -> Intent:
+    if order is None:
+        return Intent(rows.keys)
+    spans = (Stride(r, n_rounds, 0.0, 1).span(len(order)) for r in range(n_rounds))
+    return Intent(rows.keys, [rows.keys_of(order[first:stop]) for first, stop in spans])
+
+
+def _links(routes: Routes, name: Name) -> Any:
+    return routes.get(name) or routes[WHOLE]  # An epoch of one round has one route.
+
+
+def _send(values: Array, routes: Routes, name: Name, end: str) -> Mail:
+    positions = getattr(_links(routes, name), end)
+    return Mail({site: values.take(own) for site, own in enumerate(positions)})
+
+
+def _receive(inbox: list[Array], routes: Routes, name: Name) -> Array:
+    links = routes[name]
+    return _merge(links.n_used, links.as_user, inbox, None, None)
+
+
+def _collect(inbox: list[Array], routes: Routes, name: Name, *average: Any) -> Array:
+    links = _links(routes, name)
+    return _merge(links.n_held, links.as_holder, inbox, *average)
+
+
+class Routed(Policy):
+    """A partition gets only the keys that it uses, from their holders.
+
+    Without ``relocate`` this is the classic parameter server: a key's holder is a
+    fixed home, whoever uses it. With it, keys that each partition can expect to use
+    in every round are replicated, and the rest move to the partition that uses them.
+    """
+
+    def __init__(
+        self, flow: Flow, data: Chunks, extra: Ref, n_rounds: int, relocate: bool
+    ) -> None:
+        super().__init__(flow, data)
+        self._n_rounds = n_rounds
+        hot_from = n_rounds * len(flow.sites)
+        usage = flow.each("usage", _usage, data.refs, hot_from)
+        self._directory = flow.each(
+            "directory",
+            Directory,
+            self._n_keys,
+            extra,
+            hot_from * relocate or None,
+            *usage,
+        )
+        self.kept = [self._directory]
+
+    def _from_directory(self, name: str, function: Any, source: Ref) -> list[Ref]:
+        """Split something where the directory is, so that only the parts travel."""
+        return [self.flow.each(name, function, source, i)[0] for i in self.flow.sites]
+
+    def home_keys(self) -> list[Ref]:
+        return self._from_directory("home-keys", Directory.keys_at, self._directory[0])
+
+    def hot_keys(self) -> list[Ref]:
+        return self.flow.each("hot-keys", Directory.hot_keys, self._directory)
+
+    def localize(self, rows: list[Ref], order: list[Ref] | None = None) -> Plan:
+        flow = self.flow
+        intents = flow.each("intent", _intent, rows, order, self._n_rounds)
+        (whole,) = flow.each("plan", Directory.plan, self._directory, *intents)
+        sites = self._from_directory("routes", operator.getitem, whole)
+        return Plan(sites, flow.each("traffic", traffic, whole))
+
+    def pull(self, plan: Plan, held: list[Ref], route: Name = WHOLE) -> list[Ref]:
+        plan.uses[route] += 1
+        mail = self.flow.each("pull", _send, held, plan.sites, route, "as_holder")
+        return self.flow.inner(_receive, self.flow.deliver(mail), plan.sites, route)
+
+    def push(
+        self,
+        plan: Plan,
+        name: str,
+        values: list[Ref],
+        route: Name = WHOLE,
+        old: list[Ref] | None = None,
+    ) -> list[Ref]:
+        plan.uses[route] += 1
+        flow, shares = self.flow, self._shares_on(route)
+        mail = flow.each(name, _send, values, plan.sites, route, "as_user")
+        return flow.inner(_collect, flow.deliver(mail), plan.sites, route, shares, old)
+
+    def homeward(self, plan: Plan, held: list[Ref]) -> list[Ref]:
+        return self.pull(plan, held, HOMEWARD)
+
+    def bytes_sent(self, plan: Plan, traffic: Sequence[Any]) -> int:
+        (counts,) = traffic
+        return 8 * sum(n * counts.get(r, counts[WHOLE]) for r, n in plan.uses.items())

@@ -1,0 +1,181 @@
+"""The weights at their homes, and the exact search that ends each epoch.
+
+An epoch of SGD proposes a move u. The objective is quadratic, so one more pass,
+which finds how u changes the gradient, gives the best combination of u and the
+last few moves (flexible conjugate directions; Notay, 2000). The loss never rises,
+whatever the partitions propose.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._jit import compiled
+from .._typing import Array
+from .loops import frozen
+from .problem import reciprocal
+
+
+@compiled(reorder_sums=True)
+def _dot(a: Array, b: Array) -> float:
+    total = 0.0
+    for j in range(len(a)):
+        total += a[j] * b[j]
+    return total
+
+
+def dot(a: Array, b: Array) -> float:
+    """Return the inner product. BLAS would round by its number of threads."""
+    return _dot(frozen(a), frozen(b))
+
+
+@compiled(reorder_sums=True)
+def _scaled_squares(g: Array, u: Array, per_diagonal: Array) -> tuple[float, float]:
+    """Return the squared lengths of a gradient and a move, on the scaled data."""
+    steepness, distance = 0.0, 0.0
+    for j in range(len(g)):
+        steepness += g[j] * per_diagonal[j] * g[j]
+    for j in range(len(u)):
+        distance += u[j] / per_diagonal[j] * u[j] if per_diagonal[j] else 0.0
+    return steepness, distance
+
+
+@compiled()
+def _add_multiple(total: Array, factor: float, values: Array) -> None:
+    for j in range(len(total)):
+        total[j] += factor * values[j]
+
+
+@dataclass(frozen=True)
+class Move:
+    """A change of the weights, and the change of the gradient that it causes."""
+
+    u: Array
+    Hu: Array
+
+    def __sizeof__(self) -> int:
+        return 2 * self.u.nbytes
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The state of the keys of one home."""
+
+    w: Array
+    gradient: Array
+    ridge: Array  # The curvature of the penalty.
+    per_mass: Array  # The inverse of a column's mean square.
+    per_diagonal: Array  # The inverse of the two together.
+    history: tuple[Move, ...] = ()
+
+    @staticmethod
+    def at(w: Array, gradient: Array, mass: Array, ridge: Array) -> "Shard":
+        """Return the state at the starting point."""
+        return Shard(w, gradient, ridge, reciprocal(mass), reciprocal(mass + ridge))
+
+    def __sizeof__(self) -> int:
+        return self.w.nbytes * (5 + 2 * len(self.history))
+
+    def slope(self) -> Array:
+        """Return the gradient, per unit of each column's mass."""
+        return self.gradient * self.per_mass
+
+    def damping(self) -> Array:
+        """Return the penalty's curvature, per unit of each column's mass."""
+        return self.ridge * self.per_mass
+
+    def proposal(self, merged: Array) -> Array:
+        """Return SGD's move, with a gradient step for each key that it missed."""
+        u = merged[: len(self.w)]
+        return np.where(u == 0.0, -self.gradient * self.per_diagonal, u)
+
+    def trial(self, u: Array, summed: Array, weight: float) -> Move:
+        """Return a proposal with its effect, given the partitions' summed effects."""
+        with np.errstate(over="ignore", invalid="ignore"):  # Divergence is handled.
+            return Move(u, summed / weight + self.ridge * u)
+
+    def products(self, trial: Move) -> Array:
+        """Return this home's part of the inner products that ``Search`` needs."""
+        g, u = self.gradient, trial.u
+        last = self.history[0].u if self.history else g[:0]
+        sizes = _scaled_squares(frozen(g), frozen(last), frozen(self.per_diagonal))
+        own = *sizes, dot(g, u), dot(u, trial.Hu)
+        return np.array([*own, *(dot(u, move.Hu) for move in self.history)])
+
+    def advance(self, trial: Move, factors: Array, n_kept: int) -> "Shard":
+        """Move by a combination of the trial and the earlier moves."""
+        u, Hu = factors[0] * trial.u, factors[0] * trial.Hu
+        for factor, move in zip(factors[1:], self.history, strict=False):
+            _add_multiple(u, factor, frozen(move.u))
+            _add_multiple(Hu, factor, frozen(move.Hu))
+        history = (Move(u, Hu), *self.history)[:n_kept]
+        return replace(self, w=self.w + u, gradient=self.gradient + Hu, history=history)
+
+
+class Search:
+    """Chooses each epoch's combination from the shards' inner products.
+
+    ``scale`` is the size of the losses that were subtracted to reach this one, which
+    sets the level of their rounding errors.
+    """
+
+    def __init__(self, loss: float, scale: float, depth: int) -> None:
+        self.loss, self._scale, self._depth = loss, scale, depth
+        self._curvatures: list[float] = []  # Of the kept moves, the newest first.
+        self._gains = [np.inf, np.inf]
+        self._steepness = np.inf
+        self._flattest = 1.0  # The least curvature along any move, on the scaled data.
+        self.length = 1.0  # Of the last proposal, the multiple that was best alone.
+        self.proposed_loss = loss  # What the last proposal would have reached.
+
+    @property
+    def n_kept(self) -> int:
+        """The number of moves that the shards must remember."""
+        return len(self._curvatures)
+
+    def choose(self, products: Sequence[Array]) -> Array | None:
+        """Return the factors of the trial and of the earlier moves, or None to stay."""
+        with np.errstate(all="ignore"):
+            self._steepness, distance, *rest = np.sum(products, axis=0)
+            slope, curvature, *overlaps = rest
+            if distance > 0:
+                self._flattest = min(self._flattest, self._curvatures[0] / distance)
+            self.proposed_loss = float(self.loss + slope + curvature / 2)
+            self.length = float(-slope / curvature)
+            # The kept moves are conjugate to each other and normal to the gradient.
+            shares = np.array(overlaps) / self._curvatures
+            remaining = curvature - dot(shares, np.array(overlaps))
+        if self.is_exact or not (np.isfinite(self.proposed_loss) and curvature > 0):
+            self._gains = [np.inf, np.inf]
+            return None
+        if not remaining > 1e-9 * curvature:  # Nothing new but rounding errors.
+            shares, remaining, self._curvatures = shares[:0], curvature, []
+        factor = -slope / remaining
+        gain = float(-slope * factor / 2)
+        self.loss = max(self.loss - gain, 0.0)
+        self._gains = [self._gains[1], gain]
+        if not gain > 0:
+            self._curvatures = []
+        else:
+            self._curvatures = [2 * gain, *self._curvatures][: self._depth]
+        return factor * np.append(1.0, -shares)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the gradient is down to its rounding errors."""
+        return bool(self._steepness <= 1e-26 * self._scale)
+
+    def is_within(self, tol: float) -> bool:
+        """Say whether the loss seems to be within ``tol`` times itself of the least.
+
+        A poor proposal gains little too, so the gradient must agree: it bounds what
+        is left to gain, unless some direction is flatter than all the moves so far.
+        """
+        before, last = self._gains
+        if not last < before:
+            return False
+        # If the gains keep shrinking at this rate, they add up to this.
+        outstanding = last / (1 - last / before)
+        limit = tol * max(self.loss, 1e-12 * self._scale)
+        return bool(max(outstanding, self._steepness / (2 * self._flattest)) <= limit)

@@ -1,0 +1,321 @@
+"""A partition of sparse rows, with its columns renumbered to those that it uses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._jit import compiled
+from .._typing import Array
+from .loops import NOTHING, frozen, moments, prefetch
+from .problem import Frame, Moments, Stride, Summary, Survey
+
+_AHEAD = 4  # Rows between a prefetch and its use.
+# A key's steps shrink with its use, so that an epoch's add up to at most this
+# many times ``eta`` full corrections. Hot keys then average their rows' noise.
+_TRAVEL = 3.0
+_NEARLY_FULL = 0.8  # Only such a column can have a mean of over twice its spread.
+
+
+class Compressed(NamedTuple):
+    """The arrays of a CSR matrix. Unlike SciPy's, a range of rows is a view."""
+
+    values: Array
+    columns: Array
+    starts: Array
+    n_features: int
+
+    @staticmethod
+    def of(X: csr_array) -> "Compressed":
+        """Return the arrays of a SciPy matrix."""
+        return Compressed(X.data, X.indices, X.indptr, X.shape[1])
+
+    def cut(self, first: int, stop: int) -> "Compressed":
+        """Return a range of the rows."""
+        low, high = self.starts[first], self.starts[stop]
+        starts = self.starts[first : stop + 1] - low
+        return Compressed(
+            self.values[low:high], self.columns[low:high], starts, self[3]
+        )
+
+
+@compiled()
+def _count_bits(word: np.uint64) -> int:
+    count = 0
+    while word:  # LLVM turns this loop into one instruction.
+        word &= word - np.uint64(1)
+        count += 1
+    return count
+
+
+@compiled()
+def _renumber(columns: Array, n_features: int) -> tuple[Array, Array]:
+    """Return the sorted keys in use, and each entry's position among them."""
+    # A bit for each column stays in the cache where a table of positions would not.
+    unit = np.uint64(1)
+    used = np.zeros(n_features // 64 + 1, np.uint64)
+    for column in columns:
+        used[column >> 6] |= unit << np.uint64(column & 63)
+    before = np.zeros(len(used) + 1, np.int32)
+    for i in range(len(used)):
+        before[i + 1] = before[i] + _count_bits(used[i])
+    keys, positions = np.empty(before[-1] + 1, np.int32), np.empty_like(columns)
+    for k, column in enumerate(columns):
+        lower = used[column >> 6] & ((unit << np.uint64(column & 63)) - unit)
+        positions[k] = before[column >> 6] + _count_bits(lower)
+        keys[positions[k]] = column
+    keys[-1] = n_features
+    return keys, positions
+
+
+@compiled()
+def _usage(values: Array, columns: Array, starts: Array, s: Array, size: int) -> Array:
+    usage = np.zeros((size, 2))
+    for i in range(len(starts) - 1):
+        weight = s[i] if s.size else 1.0
+        for k in range(starts[i], starts[i + 1]):
+            usage[columns[k], 0] += weight * values[k] ** 2
+            usage[columns[k], 1] += weight
+        usage[-1, 0] += weight
+        usage[-1, 1] += weight
+    return usage
+
+
+@compiled()
+def _gradient(
+    values: Array,
+    columns: Array,
+    starts: Array,
+    y: Array,
+    s: Array,
+    one: float,
+    w: Array,
+) -> tuple[Array, float]:
+    total, intercept, squares = np.zeros(len(w)), 0.0, 0.0
+    for i in range(len(starts) - 1):
+        error = one * w[-1] - (y[i] if y.size else 0.0)
+        for k in range(starts[i], starts[i + 1]):
+            error += values[k] * w[columns[k]]
+        weighted = error * s[i] if s.size else error
+        squares += weighted * error
+        intercept += weighted
+        for k in range(starts[i], starts[i + 1]):
+            total[columns[k]] += weighted * values[k]
+    total[-1] = one * intercept
+    return total, squares
+
+
+@compiled()
+def _table(
+    usage: Array, visits: float, eta: float, u: Array, slope: Array, damping: Array
+) -> Array:
+    """Return each key's move, step, slope and damping, side by side in the cache."""
+    table = np.empty((len(usage), 4))
+    for j in range(len(usage)):
+        mass, count = usage[j, 0], usage[j, 1]
+        size = (1.0 + damping[j]) * mass * (1.0 / count + visits / _TRAVEL)
+        table[j, 0] = u[j] if u.size else 0.0
+        table[j, 1] = eta / size if size > 1e-300 else 0.0
+        table[j, 2], table[j, 3] = slope[j], damping[j]
+    return table
+
+
+@compiled()
+def _descend(
+    values: Array,
+    columns: Array,
+    starts: Array,
+    rows: Array,
+    one: float,
+    table: Array,
+    batch_size: int,
+) -> None:
+    last = len(rows) - 1
+    errors, limits = np.empty(batch_size), np.empty(batch_size)
+    for first in range(0, len(rows), batch_size):
+        stop = min(first + batch_size, len(rows))
+        for r in range(first, stop):
+            # Three loads depend on each other: a row's start, entries and keys.
+            prefetch(starts, rows[min(r + 3 * _AHEAD, last)])
+            soon = starts[rows[min(r + 2 * _AHEAD, last)]]
+            prefetch(columns, soon)
+            prefetch(columns, soon + 12)
+            prefetch(values, soon)
+            prefetch(values, soon + 8)
+            i = rows[min(r + _AHEAD, last)]
+            for k in range(starts[i], starts[i + 1]):
+                prefetch(table, 4 * np.int64(columns[k]))
+
+            i, error, reach, own = rows[r], one * table[-1, 0], one * table[-1, 1], 0.0
+            for k in range(starts[i], starts[i + 1]):
+                j, x = columns[k], values[k]
+                error += x * table[j, 0]
+                reach += x * x * table[j, 1]
+                own = max(own, x * x * table[j, 1] * table[j, 3])
+            # No step may carry a row's prediction past its goal.
+            errors[r - first], limits[r - first] = error, 1.0 / max(1.0, reach + own)
+        for r in range(first, stop):
+            i, error, limit = rows[r], errors[r - first], limits[r - first]
+            for k in range(starts[i], starts[i + 1]):
+                j, x = columns[k], values[k]
+                pull = table[j, 2] + table[j, 3] * table[j, 0]
+                table[j, 0] -= limit * table[j, 1] * x * (error + x * pull)
+            pull = table[-1, 2] + table[-1, 3] * table[-1, 0]
+            table[-1, 0] -= limit * table[-1, 1] * one * (error + pull)
+
+
+@compiled()
+def _entries(starts: Array, rows: Array) -> tuple[Array, Array]:
+    """Return where the entries of some rows are, and the new start of each row."""
+    new = np.zeros(len(rows) + 1, np.int64)
+    for r, i in enumerate(rows):
+        new[r + 1] = new[r] + starts[i + 1] - starts[i]
+    entries = np.empty(new[-1], np.int64)
+    for r, i in enumerate(rows):
+        for k in range(new[r + 1] - new[r]):
+            entries[new[r] + k] = starts[i] + k
+    return entries, new
+
+
+@dataclass(frozen=True)
+class SparsePiece:
+    """Rows on their way to another partition, with the caller's column numbers."""
+
+    X: Compressed
+    y: Array
+    weights: Array
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (*self.X[:3], self.y, self.weights))
+
+    def __sizeof__(self) -> int:
+        return self.nbytes
+
+    @staticmethod
+    def join(parts: Sequence["SparsePiece"]) -> "SparseRows":
+        """Return the rows of all the parts, in order."""
+        fields = ((*p.X[:2], np.diff(p.X.starts), p.y, p.weights) for p in parts)
+        values, columns, lengths, y, s = map(np.concatenate, zip(*fields, strict=True))
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        return SparseRows(Compressed(values, columns, starts, parts[0].X[3]), y, s)
+
+
+class SparseRows:
+    """Rows with their targets and weights.
+
+    Vectors have an entry for each of ``keys``: the columns that these rows use,
+    then the intercept. ``usage`` has each key's weighted sum of squares and count.
+    """
+
+    def __init__(self, X: Compressed, y: Array, weights: Array) -> None:
+        self.y, self.weights = y, weights
+        self.keys, columns = _renumber(frozen(X.columns, np.int32), X.n_features)
+        starts = frozen(X.starts, np.int64)
+        self._X = Compressed(frozen(X.values), columns, starts, X.n_features)
+        self.usage = _usage(*self._arrays, frozen(weights), len(self.keys))
+
+    @property
+    def _arrays(self) -> tuple[Array, Array, Array]:
+        values, columns, starts, _ = self._X
+        # Numba checks a signed index for wrapping around.
+        return (
+            frozen(values),
+            frozen(columns.view("u4"), "u4"),
+            frozen(starts, np.int64),
+        )
+
+    def __sizeof__(self) -> int:
+        arrays = *self._X[:3], self.y, self.weights, self.keys, self.usage
+        return sum(array.nbytes for array in arrays)
+
+    def __len__(self) -> int:
+        return len(self._X.starts) - 1
+
+    def take(self, rows: Array | slice, labelled: bool = False) -> SparsePiece:
+        """Return some rows, with their targets and weights if ``labelled``."""
+        values, columns, starts = self._arrays
+        chosen = np.arange(len(self))[rows] if isinstance(rows, slice) else rows
+        entries, starts = _entries(starts, frozen(chosen, np.int64))
+        X = Compressed(values[entries], self.keys[columns[entries]], starts, self._X[3])
+        labels = self.y, self.weights
+        return SparsePiece(
+            X, *(v[rows] if labelled and v.size else NOTHING for v in labels)
+        )
+
+    def keys_of(self, rows: Array) -> Array:
+        """Return the positions, among ``keys``, of those that some rows use."""
+        _, columns, starts = self._arrays
+        entries, _ = _entries(starts, frozen(rows, np.int64))
+        return _renumber(frozen(columns[entries], np.int32), len(self.keys) - 1)[0]
+
+    def summary(self) -> Summary:
+        """Return the sizes, and the moments of the target and of the full columns."""
+        target = Moments(*moments(self.y[:, None], self.weights))
+        full = np.flatnonzero(self.usage[:-1, 1] > _NEARLY_FULL * self.usage[-1, 1])
+        values = np.empty((len(self), 0))
+        if len(full):
+            values = self._matrix(self._X.columns, len(self.keys))[:, full].toarray()
+        columns = Moments(*moments(values, self.weights))
+        squares, keys = float(self.usage[:-1, 0].sum()), tuple(self.keys[full].tolist())
+        size = len(self._X.values)
+        return Summary(True, self._X.n_features, size, target, columns, squares, keys)
+
+    def centred(self, keys: Array, centre: Array) -> "SparseRows":
+        """Return these rows less ``centre`` in a few columns."""
+        n, n_features = len(self), self._X.n_features
+        starts = np.arange(n + 1) * len(keys)
+        shift = csr_array(
+            (np.tile(centre, n), np.tile(keys, n), starts), (n, n_features)
+        )
+        X = self._matrix(self.keys[self._X.columns], n_features)
+        X.sum_duplicates()  # Else SciPy subtracts through a dense row.
+        return SparseRows(Compressed.of(X - shift), self.y, self.weights)
+
+    def _matrix(self, columns: Array, width: int) -> csr_array:
+        arrays = self._X.values, columns, self._X.starts
+        return csr_array(arrays, (len(self), width), copy=True)
+
+    def mass(self, frame: Frame) -> Array:
+        """Return each key's weighted sum of squares."""
+        return np.append(self.usage[:-1, 0], frame.one * self.usage[-1, 0])
+
+    def survey(self, frame: Frame, w: Array) -> Survey:
+        """Return the gradient and the error at ``w``."""
+        labels = frozen(self.y), frozen(self.weights)
+        gradient, squares = _gradient(*self._arrays, *labels, frame.one, frozen(w))
+        return Survey(gradient, squares, NOTHING)
+
+    def curvature(self, frame: Frame, u: Array) -> Array:
+        """Return how much a move by ``u`` changes the rows' summed gradient."""
+        weights = frozen(self.weights)
+        return _gradient(*self._arrays, NOTHING, weights, frame.one, frozen(u))[0]
+
+    def descend(
+        self,
+        frame: Frame,
+        order: Array,
+        stride: Stride,
+        slope: Array,
+        damping: Array,
+        start: Array | None,
+    ) -> Array:
+        """Take one round's steps, and return the keys' moves: 0 where unchanged.
+
+        A row carries the part of a key's full gradient and penalty that it has of
+        the key's mass, so a step touches only the row's own keys.
+        """
+        first, stop = stride.span(len(order))
+        if first == stop:
+            return np.zeros(len(self.keys))
+        u = NOTHING if start is None else frozen(start)
+        visits = len(order) / self.usage[-1, 1]
+        vectors = u, frozen(slope), frozen(damping)
+        table = _table(frozen(self.usage), visits, stride.eta, *vectors)
+        rows = frozen(order[first:stop], order.dtype)
+        batch_size = min(stride.batch_size, len(rows))
+        _descend(*self._arrays, rows, frame.one, table, batch_size)
+        moves = table[:, 0]
+        return moves.copy() if start is None else np.where(moves == u, 0.0, moves)

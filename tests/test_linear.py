@@ -1,0 +1,246 @@
+"""ParallelSGDRegressor on dense data in memory."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_breast_cancer, load_diabetes
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import SGDRegressor
+from sklearn.preprocessing import PolynomialFeatures
+
+from daskgp import ParallelSGDRegressor
+from tests.sgd.problems import dense_problem, exact, excess, fit, objective
+
+
+@settings(max_examples=60)
+@given(
+    n=st.integers(30, 400),
+    d=st.integers(1, 8),
+    seed=st.integers(0, 1000),
+    weighted=st.booleans(),
+    alpha=st.sampled_from([0.0, 1e-4, 0.1, 100.0]),
+    n_partitions=st.integers(1, 7),
+    sync_every=st.sampled_from(["auto", 7, 50]),
+    batch_size=st.sampled_from([1, 5, 1000]),
+    shuffle=st.booleans(),
+    learning_rate=st.sampled_from(["adaptive", "constant", "invscaling"]),
+)
+def test_any_settings_reach_the_minimum(n, d, seed, weighted, **parameters):
+    X, y = dense_problem(n, d, seed)
+    weights = np.random.default_rng(seed).exponential(size=n) if weighted else None
+    model = fit(X, y, weights, penalty="l2", **parameters)
+    assert excess(model, X, y, weights) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("scale", "shift", "weight"),
+    [([500, 1], [2000, 0], None), (1e-3, 0, None), (1, 0, 1000.0), (1, 1.7e9, None)],
+)
+def test_units_of_features_and_weights_do_not_matter(scale, shift, weight):
+    random = np.random.default_rng(0)
+    Z = random.normal(size=(1000, 2))
+    y = Z @ [2, -1] + 0.1 * random.normal(size=1000)
+    X = Z * scale + shift
+    model = fit(X, y, weight and np.full(1000, weight))
+    assert model.score(X, y) > 0.99
+    assert_allclose(model.coef_ * scale, exact(Z, y)[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("factor", [1e-30, 1e30])
+def test_tolerance_is_relative(factor):
+    X, y = dense_problem()
+    plain, scaled = fit(X, y), fit(X, y * factor)
+    assert scaled.n_iter_ == plain.n_iter_
+    assert_allclose(scaled.coef_ / factor, plain.coef_, rtol=1e-8)
+
+
+@pytest.mark.parametrize("sync_every", ["auto", 50, 100, 1000])
+@pytest.mark.parametrize("shuffle", [True, False])
+@pytest.mark.parametrize("order", ["sorted", "reversed", "random"])
+def test_partitions_with_different_local_fits_agree_on_least_squares(
+    order, shuffle, sync_every
+):
+    x = np.linspace(-1.7, 1.7, 2000)
+    x = {"sorted": x, "reversed": x[::-1]}.get(
+        order, np.random.default_rng(0).permutation(x)
+    )
+    model = fit(
+        x[:, None], x**2, n_partitions=4, shuffle=shuffle, sync_every=sync_every
+    )
+    assert_allclose([*model.coef_, *model.intercept_], [0, 0.964], atol=0.005)
+
+
+def test_penalty_means_what_it_does_in_scikit_learn():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2000, 2)) * [1.0, 0.3]
+    y = X @ [2, -3] + 1
+    peer = SGDRegressor(alpha=0.5, tol=None, max_iter=200, eta0=0.002, random_state=0)
+    assert_allclose(
+        fit(X, y, penalty="l2", alpha=0.5).coef_, peer.fit(X, y).coef_, 0.02
+    )
+    assert_allclose(fit(X, y, alpha=0.5).coef_, [2, -3], 1e-6)
+
+
+def test_without_an_intercept():
+    X, y = dense_problem()
+    model = fit(X, y, fit_intercept=False)
+    assert_array_equal(model.intercept_, [0.0])
+    assert excess(model, X, y) < 1e-4
+
+
+def test_weights_equal_repeated_rows():
+    X, y = dense_problem(80)
+    counts = np.random.default_rng(0).integers(0, 5, size=80)
+    common = {"penalty": "l2", "alpha": 0.01, "tol": 1e-12, "n_partitions": 3}
+    weighted = fit(X, y, counts, **common)
+    repeated = fit(X.repeat(counts, axis=0), y.repeat(counts), **common)
+    assert_allclose(weighted.predict(X), repeated.predict(X), atol=1e-5)
+
+
+def test_rows_of_zero_weight_are_ignored_even_as_a_whole_partition():
+    X, y = dense_problem()
+    weights = (np.arange(len(y)) >= 250).astype(float)
+    model = fit(X, np.where(weights, y, 1e9), weights, n_partitions=4)
+    assert excess(model, X[250:], y[250:]) < 1e-4
+
+
+def awkward_columns():
+    random = np.random.default_rng(0)
+    a, b = random.normal(size=(2, 3000))
+    return {
+        "constant": np.c_[a, np.full(3000, 0.1)],
+        "duplicate": np.c_[a, b, a],
+        "all dummies": np.c_[a, np.eye(3)[random.integers(3, size=3000)]],
+        "nearly collinear": np.c_[a, a + 0.01 * b],
+        "outlier": np.c_[a, np.append(b[1:], 1e6)],
+        "heavy tails": random.standard_cauchy(size=(3000, 5)),
+        "rare": np.c_[a, np.arange(3000) % 1000 == 0],
+        "powers": np.linspace(0, 10, 3000)[:, None] ** [1, 2, 3, 4],
+    }
+
+
+@pytest.mark.parametrize("n_partitions", [1, 4])
+@pytest.mark.parametrize("name", awkward_columns())
+def test_awkward_columns(name, n_partitions):
+    X = awkward_columns()[name]
+    random = np.random.default_rng(1)
+    basis = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)[0]
+    y = 50 * basis.sum(axis=1) + 0.1 * random.normal(size=len(X))
+    if name == "constant":
+        y = X[:, 0] + 0.1 * random.normal(size=len(X))
+    model = fit(X, y, n_partitions=n_partitions)
+    assert excess(model, X, y) < 1e-3
+    assert np.abs(model.coef_).max() < 1e3
+
+
+@pytest.mark.parametrize("load", [load_breast_cancer, load_diabetes])
+def test_slow_progress_on_ill_conditioned_data_is_not_taken_for_convergence(load):
+    X, y = load(return_X_y=True)
+    X = PolynomialFeatures().fit_transform(X) if load is load_diabetes else X
+    assert excess(fit(X, y, n_partitions=8), X, y) < 1e-4
+
+
+def test_rounding_errors_in_a_constant_are_not_a_feature():
+    X, y = dense_problem()
+    constant = np.where(np.arange(len(y)) % 2, 0.1 + 0.2, 0.3)
+    assert fit(np.c_[X, constant], y).coef_[-1] == 0
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (5, 20), (300, 3)])
+@pytest.mark.parametrize("tol", [1e-5, None])
+def test_exact_fits_stop_by_themselves(shape, tol):
+    X = np.random.default_rng(0).normal(size=shape)
+    y = X[:, :3] @ [1, 2, 3] + 4
+    model = fit(X, y, tol=tol, n_partitions=2)
+    assert_allclose(model.predict(X), y, atol=1e-6)
+    assert model.n_iter_ < 100
+
+
+def test_loss_curve_is_the_objective_after_each_epoch():
+    X, y = dense_problem()
+    common = {"penalty": "l2", "alpha": 0.1, "tol": None, "n_partitions": 3}
+    models = [fit(X, y, max_iter=n, **common) for n in (1, 2, 3, 4)]
+    losses = [objective(X, y, m.coef_, m.intercept_, alpha=0.1) for m in models]
+    assert models[-1].n_iter_ == 4
+    assert_allclose(models[-1].loss_curve_, losses, rtol=1e-10)
+    assert np.all(np.diff(losses) < 0)
+
+
+def test_one_epoch_of_sgd_does_most_of_the_work():
+    X, y = dense_problem(50_000, 10)
+    model = fit(X, y, max_iter=1, tol=None)
+    assert excess(model, X, y) < 0.1
+    # With vanishing steps, what is left is a gradient step and the search.
+    assert excess(fit(X, y, max_iter=1, tol=None, eta0=1e-12), X, y) > 10
+
+
+def test_seed_fixes_the_result_and_matters_only_when_shuffling():
+    X, y = dense_problem()
+    assert_array_equal(fit(X, y).coef_, fit(X, y).coef_)
+    assert not np.array_equal(fit(X, y).coef_, fit(X, y, random_state=1).coef_)
+    ordered = [fit(X, y, shuffle=False, random_state=seed).coef_ for seed in (0, 1)]
+    assert_array_equal(*ordered)
+
+
+@pytest.mark.parametrize("eta0", [3.0, 1e6, 1e300])
+def test_a_step_that_diverges_is_lowered_or_reported(eta0):
+    X, y = dense_problem()
+    assert excess(fit(X, y, eta0=eta0, n_partitions=2), X, y) < 1e-4
+    with pytest.raises(ValueError, match=r"diverged in epoch 1.*Lower eta0"):
+        fit(X, y, eta0=eta0, learning_rate="constant")
+
+
+def test_running_out_of_epochs_warns():
+    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+        assert fit(*dense_problem(), max_iter=2).n_iter_ == 2
+
+
+def test_warm_start_continues_from_the_last_fit():
+    X, y = dense_problem()
+    model = fit(X, y, warm_start=True)
+    last = model.loss_curve_[-1]
+    assert model.loss_curve_[0] > 1.01 * last
+    assert model.fit(X, y).loss_curve_[0] <= last * (1 + 1e-12)
+    assert excess(model.fit(X, y * 1e-12), X, y * 1e-12) < 1e-4
+    with pytest.raises(ValueError, match="expecting 4 features"):
+        model.fit(X[:, :2], y)
+
+
+@pytest.mark.parametrize(("batch", "limit"), [(1, 0.5), (20, 0.1), (1000, 0.1)])
+def test_partial_fit_learns_from_a_stream(batch, limit):
+    X, y = dense_problem(min(3000 * batch, 20_000))
+    model = ParallelSGDRegressor(random_state=0)
+    for first in range(0, len(y), batch):
+        model.partial_fit(X[first : first + batch], y[first : first + batch])
+    assert excess(model, X, y) < limit
+    assert model.n_iter_ == 1
+    assert len(model.loss_curve_) == len(y) // batch
+
+
+def test_partial_fit_on_the_same_rows_converges_to_the_fit():
+    X, y = dense_problem()
+    weights = np.random.default_rng(0).exponential(size=len(y))
+    model = ParallelSGDRegressor(
+        penalty="l2", alpha=0.01, n_partitions=2, random_state=0
+    )
+    for _ in range(60):
+        model.partial_fit(X, y, weights)
+    assert excess(model, X, y, weights) < 1e-3
+
+
+def test_one_more_row_does_not_erase_a_fit():
+    X, y = dense_problem(5000)
+    model = fit(X, y)
+    before = model.predict(X[:1])
+    model.partial_fit(X[:1], before + 1)
+    assert 0 < model.predict(X[:1]) - before < 0.2
+    assert model.loss_curve_[-1] == pytest.approx(0.5)
+
+
+def test_verbose_shows_the_epoch_and_the_default_is_quiet(capsys):
+    fit(*dense_problem())
+    assert capsys.readouterr() == ("", "")
+    fit(*dense_problem(), verbose=1)
+    assert "Epoch 1, loss" in capsys.readouterr().err

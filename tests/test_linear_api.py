@@ -1,0 +1,167 @@
+"""ParallelSGDRegressor as a scikit-learn estimator: inputs, errors and saving."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from daskgp import ParallelSGDRegressor
+from tests.sgd.problems import dense_problem, excess, fit
+
+# These two ask an iterative solver for 7 digits of a problem with many minimisers.
+# Weights are tested against repeated rows in test_linear.py and test_linear_sparse.py.
+AT_SOLVER_TOLERANCE = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "holds to the solver's tolerance"
+    for kind in ("dense", "sparse")
+}
+
+
+@parametrize_with_checks(
+    [ParallelSGDRegressor()], expected_failed_checks=lambda _: AT_SOLVER_TOLERANCE
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_grid_search_over_a_pipeline_scores_like_ridge():
+    random = np.random.default_rng(0)
+    X = random.uniform(0, 10, size=(300, 2))
+    y = X[:, 0] * X[:, 1] + random.normal(size=300)
+
+    def scores(model, name, alphas):
+        pipeline = make_pipeline(PolynomialFeatures(include_bias=False), model)
+        search = GridSearchCV(pipeline, {f"{name}__alpha": alphas}, cv=3).fit(X, y)
+        return search.cv_results_["mean_test_score"]
+
+    alphas = np.array([1e-3, 10, 1000])
+    ours = scores(
+        ParallelSGDRegressor(penalty="l2", random_state=0),
+        "parallelsgdregressor",
+        alphas,
+    )
+    assert_allclose(ours, scores(Ridge(), "ridge", 200 * alphas), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        np.asfortranarray,
+        np.ndarray.tolist,
+        pd.DataFrame,
+        lambda X: X.astype(np.float32),
+    ],
+)
+def test_containers_give_the_same_model(convert):
+    X, y = dense_problem()
+    X = X.astype(np.float32).astype(float)
+    model = fit(convert(X), pd.Series(y), n_partitions=3)
+    assert_array_equal(model.coef_, fit(X, y, n_partitions=3).coef_)
+
+
+def test_the_callers_arrays_are_left_as_they_were():
+    arrays = *dense_problem(), np.linspace(1, 2, 600)
+    copies = [array.copy() for array in arrays]
+    model = fit(*arrays, n_partitions=2)
+    coef, kept = model.coef_, model.coef_.copy()
+    model.partial_fit(*arrays)
+    for array, copy in zip((*arrays, coef), (*copies, kept), strict=True):
+        assert_array_equal(array, copy)
+        assert array.flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (np.nan, "Column 'c' of X contains NaN"),
+        (np.inf, "Column 'c' of X contains infinity"),
+        ("?", "Column 'c' of X holds text"),
+        (1e200, "squares overflow"),
+    ],
+)
+def test_a_bad_value_is_named_and_the_last_fit_survives(value, message):
+    X, y = dense_problem()
+    table = pd.DataFrame(X, columns=list("abcd"))
+    model = fit(table, y, n_partitions=3)
+    before = model.predict(table)
+    bad = table.assign(c=[*X[:-1, 2], value])
+    for method in (model.fit, model.partial_fit):
+        with pytest.raises(ValueError, match=message):
+            method(bad, y)
+    assert_array_equal(model.predict(table), before)
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ([1, -1, 1], "negative"),
+        ([1, np.nan, 1], "sample_weight contains NaN"),
+        ([1, 1], "each of the 3 rows"),
+        ([0, 0, 0], "Every sample_weight is zero"),
+    ],
+)
+def test_bad_weights_are_refused(weights, message):
+    with pytest.raises(ValueError, match=message):
+        fit(np.eye(3), np.arange(3), weights)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"penalty": "l1"},
+        {"alpha": -1},
+        {"alpha": np.nan},
+        {"max_iter": 0},
+        {"tol": "auto"},
+        {"learning_rate": "optimal"},
+        {"eta0": 0},
+        {"n_partitions": 2.5},
+        {"batch_size": None},
+        {"sync_every": 0},
+        {"fit_intercept": "yes"},
+        {"parameter_management": "relocate"},
+        {"sampling": "conform", "shuffle": False},
+        {"sample_reuse": 0},
+    ],
+)
+def test_a_bad_parameter_is_named(parameters):
+    model = ParallelSGDRegressor(**parameters)
+    with pytest.raises(ValueError, match=f"^{next(iter(parameters))}"):
+        model.fit(*dense_problem())
+    assert not hasattr(model, "coef_")
+
+
+def through_skops(model):
+    trusted = ["daskgp._linear.ParallelSGDRegressor", "sklearn.utils._bunch.Bunch"]
+    return skops.io.loads(skops.io.dumps(model), trusted=trusted)
+
+
+@pytest.mark.parametrize(
+    "copy", [lambda m: pickle.loads(pickle.dumps(m)), through_skops]
+)
+def test_a_saved_model_goes_on_learning_as_the_original_does(copy):
+    X, y = dense_problem()
+    model = fit(X[:300], y[:300])
+    loaded = copy(model)
+    assert loaded.communication_.parameter_bytes == 0
+    for each in (model, loaded):
+        each.partial_fit(X[300:], y[300:])
+    assert_array_equal(loaded.coef_, model.coef_)
+
+
+def test_a_model_saved_in_format_1_still_loads():
+    # Saved from fit(*dense_problem(), penalty="l2", alpha=0.01). Never regenerate it.
+    path = Path(__file__).parent / "fixtures" / "linear-format-1.pickle"
+    model = pickle.loads(path.read_bytes())
+    X, y = dense_problem()
+    assert model.alpha == 0.01
+    assert excess(model, X, y) < 1e-4
+    assert excess(model.partial_fit(X[:5], y[:5]), X, y) < 0.1
