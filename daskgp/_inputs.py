@@ -33,7 +33,10 @@ def materialise(*data: Any) -> tuple[Any, ...]:
     """Compute any Dask collections among the data, together."""
     if not any(map(is_lazy, data)):
         return data
-    return dask.compute(*data, traverse=False)
+    # Dask warns if DataFrames share a call with other collections.
+    frames = dask.compute(*(d if _is_pandas(d) else None for d in data), traverse=False)
+    others = dask.compute(*(None if _is_pandas(d) else d for d in data), traverse=False)
+    return tuple(o if f is None else f for f, o in zip(frames, others, strict=True))
 
 
 def _where(name: str, column: int, labels: Sequence[Any] | None) -> str:
@@ -61,7 +64,9 @@ def _fault(dtype: Any, values: Any) -> str | None:
 
 
 def _is_pandas(data: Any) -> bool:
-    return hasattr(data, "iloc") or hasattr(data, "npartitions") and hasattr(data, "loc")
+    return hasattr(data, "iloc") or (
+        hasattr(data, "npartitions") and hasattr(data, "loc")
+    )
 
 
 def require_numbers(data: Any, name: str) -> None:

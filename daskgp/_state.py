@@ -50,7 +50,7 @@ class SavedState(BaseEstimator):
                 f"daskgp reads formats up to {FORMAT}. Upgrade daskgp to open it."
             )
         # Parameters added since the model was saved take their defaults.
-        vars(self).update(vars(_defaults(type(self))), **state["attributes"])
+        self.__dict__ = {**vars(_defaults(type(self))), **state["attributes"]}
         if state["essentials"] is not None:
             self._restore(state["essentials"])
 

@@ -1,17 +1,43 @@
 """A ``distributed`` cluster."""
 
 import math
+import threading
 import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import dask
-from distributed import Client, Future, as_completed
+from distributed import Client, Future, Scheduler, SchedulerPlugin, as_completed
 
 from .backend import Backend
 from .graph import DaskGraph, Graph, Ref
 from .progress import is_reporting, track
 from .resources import free_disk
+
+_WARNING_SIZE = "distributed.admin.large-graph-warning-threshold"
+_config_lock = threading.Lock()  # Overlapping changes would restore the wrong value.
+
+
+class _ForgetLostOwners(SchedulerPlugin):
+    """Lets any worker take one of our tasks that found no worker running.
+
+    The scheduler wakes such a task only for the worker that it prefers, even if the
+    preference is loose, and a replacement worker has another address.
+    """
+
+    name = "daskgp"
+    idempotent = True
+
+    def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
+        self._scheduler = scheduler
+
+    def transition(
+        self, key: Any, start: Any, finish: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        if finish == "no-worker" and "daskgp" in (
+            self._scheduler.tasks[key].annotations or ()
+        ):
+            self._scheduler.set_restrictions({key: None})
 
 
 class Cluster(Backend):
@@ -21,6 +47,7 @@ class Cluster(Backend):
 
     def __init__(self, client: Client) -> None:
         self.client = client
+        client.register_plugin(_ForgetLostOwners())
         self._workers = client.scheduler_info(n_workers=-1)["workers"]
         self.addresses = sorted(self._workers)
         self.n_owners = max(len(self.addresses), 1)
@@ -67,13 +94,19 @@ class _ClusterGraph(DaskGraph):
 
     def share(self, value: Any, owner: int = 0) -> Ref:
         # Unlike scattered data, a task's result comes back after its worker dies.
-        return self._backend.client.submit(
-            _identity,
-            value,
-            key=f"input-{uuid.uuid4().hex}",
-            workers=self._backend.address(owner),
-            allow_other_workers=bool(self._backend.addresses),
-        )
+        # The data has to leave the client somehow, so its size is no cause to warn.
+        with (
+            _config_lock,
+            dask.config.set({_WARNING_SIZE: 2**62}),
+            dask.annotate(daskgp=True),
+        ):
+            return self._backend.client.submit(
+                _identity,
+                value,
+                key=f"input-{uuid.uuid4().hex}",
+                workers=self._backend.address(owner),
+                allow_other_workers=bool(self._backend.addresses),
+            )
 
     def run(
         self, fetch: Sequence[Ref], keep: Sequence[Ref] = ()
@@ -84,6 +117,7 @@ class _ClusterGraph(DaskGraph):
         places = {key: self._backend.address(o) for key, o in self.owners.items()}
         # Loose restrictions, because strict ones hang when a worker is replaced.
         with dask.annotate(
+            daskgp=True,
             workers=places.get,
             allow_other_workers=True,
             priority=self.priorities().get,

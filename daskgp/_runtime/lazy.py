@@ -19,7 +19,7 @@ class LazyGraph(DaskGraph):
     def __init__(self, n_threads: int = 1) -> None:
         super().__init__()
         self.n_threads = n_threads
-        self._inputs: list[da.Array] = []
+        self._inputs: list[Any] = []
 
     def share(self, value: Any, owner: int = 0) -> Ref:
         if isinstance(value, TaskRef):  # A future, which the array must keep alive.

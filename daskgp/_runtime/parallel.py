@@ -15,8 +15,8 @@ class _Batch:
         self.items = items
 
 
-def _apply(function: Callable[..., Any], batch: _Batch, *args: Any) -> list[Any]:
-    return [function(item, *args) for item in batch.items]
+def _apply(function: Callable[..., Any], batch: _Batch, args: _Batch) -> list[Any]:
+    return [function(item, *args.items) for item in batch.items]
 
 
 class ParallelMap:
@@ -33,8 +33,9 @@ class ParallelMap:
         """Return ``[function(item, *args) for item in items]``."""
         graph = self._backend.graph()
         name = function.__name__.strip("_").replace("_", "-")
+        shared = graph.share(_Batch(args))
         tasks = [
-            graph.task((name, i), _apply, function, batch, *args, owner=i, cost=1.0)
+            graph.task((name, i), _apply, function, batch, shared, owner=i, cost=1.0)
             for i, batch in enumerate(self._batches)
         ]
         results: list[Any] = [None] * self._size

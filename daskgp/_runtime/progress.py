@@ -57,7 +57,9 @@ _current: ContextVar[_Bar | None] = ContextVar("daskgp_progress", default=None)
 
 
 def _someone_is_watching() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return "ipykernel" in sys.modules or (
+        sys.stderr is not None and sys.stderr.isatty()
+    )
 
 
 @contextmanager

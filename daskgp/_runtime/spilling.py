@@ -41,17 +41,16 @@ class Spilling(Cluster):
 
     def __init__(self, n_threads: int, memory: float) -> None:
         folder = tempfile.TemporaryDirectory(prefix="daskgp-", dir=spill_folder())
-        with dask.config.set(_SETTINGS):
+        with dask.config.set(_SETTINGS | {"temporary-directory": folder.name}):
             cluster = LocalCluster(
                 n_workers=1,
                 threads_per_worker=n_threads,
                 processes=False,
                 memory_limit=int(memory),
-                local_directory=folder.name,
-                host="127.0.0.1",
-                protocol="inproc://",
                 dashboard_address=None,
+                # Tasks travel within the process. Dask's status pages still need a port.
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                worker_dashboard_address="127.0.0.1:0",
                 silence_logs=logging.ERROR,
             )
             super().__init__(Client(cluster, set_as_default=False))

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from .._runtime import INLINE, Backend, Graph, LazyGraph, Ref, current_backend
-from .._runtime.room import Room, room_for
 from .._runtime.resources import SMALL
+from .._runtime.room import Room, room_for
 from .._typing import Array
 from . import _tiles as tiles
 from ._graphs import Triangle
@@ -181,8 +181,11 @@ class Built:
         """Return (L L^T)^-1 B, for a B of shape (n, columns)."""
         triangle = self.triangle(2.0 * self.n**2 * B.shape[1])
         graph = triangle.graph
+        parts = [
+            graph.share(B[s], i) for s, i in zip(self.rows, self.owners, strict=True)
+        ]
         Z = triangle.forward(
-            lambda i: graph.inner(tiles.copy, B[self.rows[i]], "C"), B.shape[1]
+            lambda i: graph.inner(tiles.copy, parts[i], "C"), B.shape[1]
         )
         X = triangle.backward(Z, B.shape[1])
         return np.concatenate(graph.run([X[i] for i in sorted(X)])[0])

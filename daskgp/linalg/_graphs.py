@@ -57,10 +57,11 @@ class Triangle:
         graph, total = self.graph, start
         for first in range(0, len(terms), _FAN_IN):
             inputs = [tile for term in terms[first : first + _FAN_IN] for tile in term]
-            call = tiles.update, total, step, len(terms[0]), *inputs
+            args = total, step, len(terms[0]), *inputs
             if first + _FAN_IN >= len(terms):
-                return graph.inner(*call)
-            total = graph.inner(tiles.copy, graph.task(label, *call, owner=owner))
+                return graph.inner(tiles.update, *args)
+            partial = graph.task(label, tiles.update, *args, owner=owner)
+            total = graph.inner(tiles.copy, partial)
         return total
 
     def factorise(self, source: Callable[[int, int], Ref]) -> list[Ref]:
