@@ -1,0 +1,7 @@
+"""Kernels that add to scikit-learn's, and are valid in its own estimators too."""
+
+from ._auto_matern import AutoMatern
+from ._periodic import Periodic
+from ._wrappers import OnColumns, OnSphere
+
+__all__ = ["AutoMatern", "OnColumns", "OnSphere", "Periodic"]

@@ -1,0 +1,141 @@
+"""Tiles of a kernel matrix, and sums over them, for any scikit-learn kernel."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
+
+from .._typing import Array
+from ._derivatives import slope_moments, slopes
+from ._nodes import Node, Role, Scales, Sum
+from ._strips import Points, Strip, cross_strips, upper_strips
+from ._translate import translate
+
+_STRIP_ENTRIES = 24_576  # Three such strips fit a small second-level cache.
+_OPAQUE_HEIGHT = 320  # A user's kernel costs more per call, so it gets fewer calls.
+_WIDTH = 1024  # Columns taken at once by sums that keep no tile.
+
+
+class Covariance:
+    """A kernel at fixed hyperparameters. It never changes, so tasks can share it."""
+
+    def __init__(self, root: Node) -> None:
+        self._root = root
+        self.roles: tuple[Role, ...] = root.roles
+        self.is_fused = root.is_fused
+
+    @classmethod
+    def of(cls, kernel: Kernel, X: Array) -> "Covariance":
+        """Translate a kernel, which must not change afterwards, for inputs like X."""
+        return cls(translate(kernel, X.shape[1] if X.ndim == 2 else 0))
+
+    def at(self, theta: Array) -> "Covariance":
+        """Return the kernel with its free hyperparameters at ``exp(theta)``."""
+        return Covariance(self._root.at(theta))
+
+    def guess(self, scales: Scales) -> Array:
+        """Return a theta that suits the data's scales."""
+        return np.log(self._root.guess(scales))
+
+    def precision(self) -> Array | float:
+        """Return 1 / (shortest length scale)^2 by feature, or 0 if unknown."""
+        return self._root.precision()
+
+    def diagonal(self, X: Array) -> tuple[Array, Array]:
+        """Return each sample's variance without white noise, and its white noise."""
+        return self._root.diagonal(X)
+
+    def terms(self) -> list["Covariance"]:
+        """Return the terms of the outermost sum."""
+        if not isinstance(self._root, Sum):
+            return [self]
+        return (
+            Covariance(self._root.left).terms() + Covariance(self._root.right).terms()
+        )
+
+    def _height(self, width: int) -> int:
+        return max(_STRIP_ENTRIES // width, 1) if self.is_fused else _OPAQUE_HEIGHT
+
+    def _strips(self, A: Array, B: Array | None) -> Iterator[tuple[slice, Strip]]:
+        if B is None:
+            return upper_strips(A, self._height(len(A)), noise=True)
+        return cross_strips(A, B, self._height(len(B)))
+
+    def cross(self, A: Array, B: Array) -> Array:
+        """Return k(A, B), row-major, with no white noise."""
+        out = np.empty((len(A), len(B)))
+        for rows, strip in self._strips(A, B):
+            self._root.write(strip, out[rows], 1.0)
+        return out
+
+    def upper(self, A: Array, noise: bool = True) -> Array:
+        """Return a row-major array whose upper triangle is that of k(A)."""
+        out = np.zeros((len(A), len(A)))
+        for rows, strip in upper_strips(A, self._height(len(A)), noise):
+            out[rows, rows.start :] = self._root.values(strip)
+        return out
+
+    def multiply(self, A: Array, B: Array, V: Array) -> Array:
+        """Return k(A, B) V, a strip at a time."""
+        out = np.zeros((len(A), V.shape[1]))
+        width = max(_WIDTH, _STRIP_ENTRIES // max(len(A), 1))
+        for start in range(0, len(B), width):
+            columns = slice(start, start + width)
+            for rows, strip in self._strips(A, B[columns]):
+                out[rows] += self._root.values(strip) @ V[columns]
+        return out
+
+    def contract(
+        self, A: Array, B: Array | None, weights: Callable[[slice], Array]
+    ) -> Array:
+        """Return sum_ij W[i, j] dk(A[i], B[j]) / dtheta, one number for each theta.
+
+        ``weights(rows)`` makes those rows of W. If B is None the sum is over k(A),
+        and each run of rows starts at the column where it meets the diagonal.
+        """
+        total = np.zeros(1 + len(self.roles))
+        for rows, strip in self._strips(A, B):
+            total += self._root.contract(strip, weights(rows)).sum(axis=0)
+        return total[1:]
+
+    def multiply_derivatives(self, X: Array, rows: slice, v: Array) -> Array:
+        """Return some rows of [dK/dtheta_1 v, ..., dK/dtheta_p v], where K = k(X)."""
+        out = np.zeros((len(X[rows]), 1 + len(self.roles)))
+        height = self._height(min(len(X), _WIDTH))
+        for start in range(rows.start, rows.stop, height):
+            stop = min(start + height, rows.stop)
+            A = Points(X[start:stop])
+            # Rotated so that the strip's own observations come first.
+            order = np.arange(start - len(X), start)
+            width = max(_WIDTH, height)
+            for first in range(0, len(X), width):
+                columns = order[first : first + width]
+                strip = Strip(A, Points(X[columns]), same=first == 0)
+                W = strip.empty()
+                W[:] = v[columns]
+                out[start - rows.start : stop - rows.start] += self._root.contract(
+                    strip, W
+                )
+        return out[:, 1:]
+
+    def slopes(self, A: Array, B: Array) -> Iterator[tuple[slice, slice, Array]]:
+        """Cover dk(a, b)/da in pieces of shape (rows of A, features, rows of B)."""
+        d = A.shape[1]
+        for start in range(0, len(B), _WIDTH):
+            columns = slice(start, start + _WIDTH)
+            height = max(2 * self._height(len(B[columns])) // d, 4)
+            for rows, strip in cross_strips(A, B[columns], height):
+                D = slopes(self._root, strip, _axes(strip.A.X))[1]
+                yield rows, columns, np.broadcast_to(D, (len(strip.A), d, len(strip.B)))
+
+    def slope_variances(self, X: Array) -> Array:
+        """Return the prior variance of the derivative by each feature.
+
+        Raises ``ValueError`` if the kernel is not differentiable.
+        """
+        return slope_moments(self._root, X, _axes(X))[2]
+
+
+def _axes(X: Array) -> Array:
+    m, d = X.shape
+    return np.broadcast_to(np.eye(d), (m, d, d))

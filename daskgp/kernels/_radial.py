@@ -1,0 +1,153 @@
+"""Kernels that are a function of the scaled distance r between two points.
+
+With r2 = sum_f ((a_f - b_f) / l_f)^2 and the slope S = -2 dk/dr2,
+dk/dlog(l_f) = S ((a_f - b_f) / l_f)^2. So each kernel only gives k and S from r2.
+"""
+
+import math
+
+import numpy as np
+from scipy.special import gamma, kv
+
+from .._typing import Array
+from . import _loops as loops
+from ._nodes import Leaf, Role, Scales, row_dots
+from ._strips import Strip
+
+
+class Radial(Leaf):
+    """Its parameters are ``n_shapes`` shapes, then one scale or one per feature."""
+
+    n_shapes = 0
+
+    def _values(self, r2: Array, scale: float) -> None:
+        """Overwrite r2 with scale k."""
+        raise NotImplementedError
+
+    def _slopes(self, r2: Array) -> tuple[Array, list[Array]]:
+        """Overwrite r2 with S. Return k, and dk/dlog(shape) for each shape."""
+        raise NotImplementedError
+
+    def precision(self) -> Array:
+        return self.params[self.n_shapes :] ** -2.0
+
+    def _geometry(self, strip: Strip) -> tuple[Array, Array, Array]:
+        A, w = strip.A.as_rows(), self.precision()
+        if len(w) != A.shape[1]:  # The compiled loops check no bounds.
+            if len(w) > 1:
+                raise ValueError(
+                    f"The kernel has {len(w)} length scales, but X has {A.shape[1]} "
+                    "features. Give one length scale, or one for each feature."
+                )
+            w = w.repeat(A.shape[1])
+        return A, strip.B.as_columns(), w
+
+    def write(self, strip: Strip, out: Array, scale: float) -> None:
+        loops.squared_distances(*self._geometry(strip), out)
+        self._values(out, float(scale))
+
+    def with_slope(self, strip: Strip) -> tuple[Array, Array, Array]:
+        """Return k, S, and each feature's 1 / l^2."""
+        A, Bt, w = self._geometry(strip)
+        S = strip.empty()
+        loops.squared_distances(A, Bt, w, S)
+        return self._slopes(S)[0], S, w
+
+    def _contract_all(self, strip: Strip, W: Array) -> Array:
+        A, Bt, w = self._geometry(strip)
+        S, sums = strip.empty(), np.empty((len(A), 1 + len(w)))
+        loops.squared_distances(A, Bt, w, S)
+        K, by_shape = self._slopes(S)
+        loops.weighted_sums(A, Bt, w, W, K, S, sums)
+        if len(self.params) == len(w) and not by_shape:
+            return sums
+        shapes = [row_dots(W, D) for D in by_shape]
+        return np.column_stack([sums[:, 0], *shapes, sums[:, 1:].sum(axis=1)])
+
+    def diagonal(self, X: Array) -> tuple[Array, Array]:
+        return np.ones(len(X)), np.zeros(len(X))
+
+    def _guess_all(self, scales: Scales) -> list[float]:
+        guess = self.params.copy()
+        spread, own = scales.spread, guess[self.n_shapes :]
+        # Typical pairs of points then lie about one length scale apart.
+        if len(own) > 1:
+            lengths = spread * math.sqrt(np.count_nonzero(spread))
+        else:
+            lengths = np.array([math.hypot(*spread)])
+        own[:] = np.where(lengths > 0, scales.reach * lengths, own)
+        return list(guess)
+
+
+class Matern(Radial):
+    """The Matern kernel for nu = 1/2, 3/2, 5/2 and infinity, which is the RBF."""
+
+    def __init__(self, params: Array, free: Array, nu: float) -> None:
+        super().__init__(params, free, [Role.LENGTH] * len(params))
+        self.nu = float(nu)
+
+    def _values(self, r2: Array, scale: float) -> None:
+        loops.matern_values(r2.reshape(-1), self.nu, scale)
+
+    def _slopes(self, r2: Array) -> tuple[Array, list[Array]]:
+        K = np.empty_like(r2)
+        loops.matern_slopes(r2.reshape(-1), self.nu, K.reshape(-1))
+        return K, []
+
+
+class BesselMatern(Matern):
+    """k = 2^(1 - nu) / Gamma(nu) a^nu K_nu(a), with a = sqrt(2 nu) r, for any nu."""
+
+    def _term(self, r2: Array, order: float, at_zero: float) -> Array:
+        a = np.sqrt(2.0 * self.nu * r2)
+        with np.errstate(all="ignore"):
+            term = 2.0 ** (1.0 - self.nu) / gamma(self.nu) * a**order * kv(order, a)
+        return np.where(np.isfinite(term), term, np.where(r2 < 1.0, at_zero, 0.0))
+
+    def _values(self, r2: Array, scale: float) -> None:
+        np.multiply(self._term(r2, self.nu, 1.0), scale, out=r2)
+
+    def _slopes(self, r2: Array) -> tuple[Array, list[Array]]:
+        K = self._term(r2, self.nu, 1.0)
+        limit = 0.5 / (self.nu - 1.0) if self.nu > 1 else 0.0
+        np.multiply(self._term(r2, self.nu - 1.0, limit), 2.0 * self.nu, out=r2)
+        return K, []
+
+
+class RationalQuadratic(Radial):
+    """k = (1 + r2 / (2 alpha))^-alpha."""
+
+    n_shapes = 1
+
+    def _values(self, r2: Array, scale: float) -> None:
+        r2 *= 0.5 / self.params[0]
+        np.log1p(r2, out=r2)
+        r2 *= 2.0 * self.params[0]
+        loops.matern_values(r2.reshape(-1), math.inf, scale)
+
+    def _slopes(self, r2: Array) -> tuple[Array, list[Array]]:
+        alpha = self.params[0]
+        t = r2 * (0.5 / alpha)
+        log_k = np.log1p(t)
+        log_k *= -alpha
+        K = np.exp(log_k)
+        np.divide(K, 1.0 + t, out=r2)
+        return K, [K * log_k + alpha * t * r2]
+
+
+class Periodic(Radial):
+    """k = exp(-2 sin^2(pi r) / l^2), with r in periods."""
+
+    n_shapes = 1
+
+    def _values(self, r2: Array, scale: float) -> None:
+        loops.periodic_values(r2.reshape(-1), 2.0 / self.params[0] ** 2, scale)
+
+    def _slopes(self, r2: Array) -> tuple[Array, list[Array]]:
+        K, D = np.empty_like(r2), np.empty_like(r2)
+        sharpness = 2.0 / self.params[0] ** 2
+        loops.periodic_slopes(r2.reshape(-1), sharpness, K.reshape(-1), D.reshape(-1))
+        return K, [D]
+
+    def _guess_all(self, scales: Scales) -> list[float]:
+        return [1.0, self.params[1]]  # Only the user knows the period.

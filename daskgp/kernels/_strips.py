@@ -1,0 +1,65 @@
+"""Strips: runs of rows of a kernel matrix, small enough to stay in the cache."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+
+
+class Points:
+    """Samples, with the contiguous layouts that compiled loops want."""
+
+    __slots__ = ("X", "_columns", "_rows")
+
+    def __init__(self, X: Array) -> None:
+        self.X = X
+        self._rows: Array | None = None
+        self._columns: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def as_rows(self) -> Array:
+        """Return a copy of shape (samples, features)."""
+        if self._rows is None:
+            self._rows = np.array(self.X, dtype=np.float64, order="C")
+        return self._rows
+
+    def as_columns(self) -> Array:
+        """Return a copy of shape (features, samples)."""
+        if self._columns is None:
+            self._columns = np.array(self.X.T, dtype=np.float64, order="C")
+        return self._columns
+
+
+class Strip(NamedTuple):
+    """The covariances of A with B.
+
+    If ``same``, the first samples of B are the very observations of A, and share
+    their white noise. Otherwise none do, even if their inputs are equal.
+    """
+
+    A: Points
+    B: Points
+    same: bool = False
+
+    def empty(self) -> Array:
+        """Return an uninitialised array of the strip's shape."""
+        return np.empty((len(self.A), len(self.B)))
+
+
+def cross_strips(A: Array, B: Array, height: int) -> Iterator[tuple[slice, Strip]]:
+    """Cover k(A, B), and give each strip's rows."""
+    columns = Points(B)
+    for start in range(0, len(A), height):
+        rows = slice(start, min(start + height, len(A)))
+        yield rows, Strip(Points(A[rows]), columns)
+
+
+def upper_strips(A: Array, height: int, noise: bool) -> Iterator[tuple[slice, Strip]]:
+    """Cover the upper triangle of k(A), each strip from the diagonal rightwards."""
+    for start in range(0, len(A), height):
+        rows = slice(start, min(start + height, len(A)))
+        yield rows, Strip(Points(A[rows]), Points(A[start:]), noise)
