@@ -1,0 +1,61 @@
+"""Telling a Cholesky failure that is only rounding from one that is a fault."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .._typing import Array
+from .problem import Evaluation, Problem
+
+_MOST = 1e-8  # Relative to the diagonal. Rounding cannot explain more.
+_PROBE_ROWS = 1000
+
+
+def relative_jitters(n: int) -> Iterator[float]:
+    """Yield growing jitters, from the rounding error of n terms up to the limit."""
+    jitter = 10 * max(n, 10) * float(np.finfo(np.float64).eps)
+    while jitter < _MOST:
+        yield jitter
+        jitter *= 100
+    yield _MOST
+
+
+def solve_with_jitter(problem: Problem, name: str) -> tuple[Evaluation, float]:
+    """Solve a problem that failed as it stands, with the least jitter that works.
+
+    Raises ``LinAlgError``, which calls the kernel ``name``, if jitter is no remedy.
+    """
+    K = problem.groups()[0][0]
+    rows = slice(None, None, -(-len(problem) // _PROBE_ROWS))
+    with np.errstate(all="ignore"):
+        size, probe = K.mean_diagonal(), K.covariance.upper(K.X[rows])
+    cause = _evident_fault(probe + np.diag(K.noise[rows]), size)
+    if cause is None:
+        for relative in relative_jitters(len(problem)):
+            if solved := problem.with_jitter(relative * size).solve():
+                return solved, relative * size
+        cause = (
+            f"Adding {_MOST:g} of its diagonal did not help, so rounding is not the "
+            "cause. Check that the kernel is a valid covariance for these inputs."
+        )
+    raise np.linalg.LinAlgError(
+        f"The kernel {name} does not give a positive definite matrix. {cause}"
+    )
+
+
+def _evident_fault(upper: Array, size: float) -> str | None:
+    """Name a fault that a sample of the matrix proves, which spares the retries."""
+    if not (np.isfinite(upper).all() and np.isfinite(size)):
+        return (
+            "It gives NaN or infinity on this data. Check its hyperparameters, and "
+            "rescale features that are large enough to overflow."
+        )
+    smallest = np.linalg.eigvalsh(upper, UPLO="U")[0]
+    if smallest < -_MOST * abs(size):
+        return (
+            f"It has an eigenvalue of {smallest:.3g}, far beyond rounding, so the "
+            "kernel is not a valid covariance for these inputs and more noise would "
+            "only hide that. Choose another kernel. (ExpSineSquared, for one, is valid "
+            "only for a single feature.)"
+        )
+    return None

@@ -1,0 +1,94 @@
+"""Predictions for Dask queries, as Dask arrays that hold on to the model they used."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from .._runtime import LazyGraph, Ref
+from .._typing import Array
+from .posterior import Posterior, batches
+from .quantities import Expansion, Value
+from .solution import Solution
+
+
+def sized(queries: da.Array) -> da.Array:
+    """Return the queries with known chunk sizes, counting their rows if need be."""
+    if np.isnan(queries.shape[0]):
+        queries = queries.copy().compute_chunk_sizes()
+    if queries.shape[0] == 0:
+        raise ValueError("X has no rows. Pass at least one sample.")
+    return queries.rechunk({0: tuple(size for size in queries.chunks[0] if size)})
+
+
+def whole(
+    function: Callable[..., Array], shape: tuple[int, ...], *args: Any
+) -> da.Array:
+    """Return ``function(*args)``, which has the given shape, as one task."""
+    return da.from_delayed(dask.delayed(function)(*args), shape, dtype=np.float64)
+
+
+def _call(function: Callable[[Array], Array], block: Array) -> Array:
+    return function(block)
+
+
+def _by_block(
+    name: str,
+    function: Callable[[Array], Array],
+    shape: tuple[int, ...],
+    queries: da.Array,
+) -> da.Array:
+    graph = LazyGraph()
+    shared = graph.share(function)
+    blocks = {
+        (q, *[0] * len(shape)): graph.task((name, q), _call, shared, block)
+        for (q, *_), block in graph.blocks(queries).items()
+    }
+    return graph.array(name, blocks, (queries.chunks[0], *((size,) for size in shape)))
+
+
+def expand(expansion: Expansion, queries: da.Array) -> da.Array:
+    """Evaluate an expansion at each query. Chunk sizes may be unknown."""
+    return _by_block("mean", expansion, expansion.shape, queries)
+
+
+def prior_variance(quantity: Value, queries: da.Array) -> da.Array:
+    """Return the variances before any data."""
+    return _by_block("variance", quantity.prior_variance, (quantity.width,), queries)
+
+
+def _prepare(
+    quantity: Value, solution: Solution, queries: da.Array
+) -> tuple[Any, Posterior, list[Ref], tuple[int, ...]]:
+    triangle = solution.factor.built().lazy_triangle()
+    graph: Any = triangle.graph
+    rows = batches(queries.shape[0], quantity.width, graph.n_threads)
+    sizes = tuple(s.stop - s.start for s in rows)
+    blocks = list(graph.blocks(queries.rechunk({0: sizes})).values())
+    return graph, Posterior(quantity, solution.K.X, triangle), blocks, sizes
+
+
+def variance(quantity: Value, solution: Solution, queries: da.Array) -> da.Array:
+    """Return the predictive variances, in the chunks of the queries."""
+    graph, posterior, blocks, sizes = _prepare(quantity, solution, queries)
+    results = {(q, 0): ref for q, ref in enumerate(posterior.variances(blocks, sizes))}
+    array = graph.array("variance", results, (sizes, (quantity.width,)))
+    return array.rechunk({0: queries.chunks[0]})
+
+
+def require_covariance_room(m: int, n: int, n_targets: int) -> None:
+    """Refuse nothing: the caller may well compute only a part of a lazy result."""
+
+
+def covariance(quantity: Value, solution: Solution, queries: da.Array) -> da.Array:
+    """Return the predictive covariance."""
+    graph, posterior, blocks, sizes = _prepare(quantity, solution, queries)
+    lower = posterior.covariances(blocks, sizes)
+    upper = {
+        (b, a): graph.task(("transpose", b, a), np.transpose, block)
+        for (a, b), block in lower.items()
+        if b < a
+    }
+    return graph.array("covariance", lower | upper, (sizes, sizes))

@@ -1,0 +1,52 @@
+"""The covariance of the training targets, as a source of tiles."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._runtime import Graph, Ref
+from .._typing import Array
+from ..kernels._covariance import Covariance
+
+
+def _diagonal_tile(covariance: Covariance, X: Array, noise: Array) -> Array:
+    tile = covariance.upper(X)
+    tile.reshape(-1)[:: len(X) + 1] += noise
+    return tile.T
+
+
+def _lower_tile(covariance: Covariance, X_i: Array, X_j: Array) -> Array:
+    return covariance.cross(X_j, X_i).T
+
+
+def share_rows(graph: Graph, values: Array, rows: list[slice]) -> list[Ref]:
+    """Hand each tile's rows of an array to a graph."""
+    return [graph.share(values[s], i) for i, s in enumerate(rows)]
+
+
+@dataclass(frozen=True)
+class TrainingCovariance:
+    """K = k(X) + diag(noise)."""
+
+    covariance: Covariance
+    X: Array
+    noise: Array
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def source(self, graph: Graph, rows: list[slice]) -> Callable[[int, int], Ref]:
+        X = share_rows(graph, self.X, rows)
+
+        def tile(i: int, j: int) -> Ref:
+            if i == j:
+                noise = self.noise[rows[i]]
+                return graph.inner(_diagonal_tile, self.covariance, X[i], noise)
+            return graph.inner(_lower_tile, self.covariance, X[i], X[j])
+
+        return tile
+
+    def mean_diagonal(self) -> float:
+        """Return the average variance, to which jitter is relative."""
+        return float(np.mean(sum(self.covariance.diagonal(self.X), self.noise)))

@@ -1,0 +1,103 @@
+"""The graphs of predictive variances and covariances, a batch of queries at a time."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._runtime import Ref
+from .._typing import Array
+from ..linalg import _tiles as tiles
+from ..linalg._graphs import Triangle, Window
+from ..linalg._layout import cut
+from .matrix import share_rows
+from .quantities import Value
+
+BATCH = 1024  # Columns solved together. Memory is n times this, per thread.
+
+
+def batches(m: int, width: int, n_threads: int) -> list[slice]:
+    """Cut m queries into batches, enough for all threads if each gets a fair few."""
+    count = math.ceil(m * width / BATCH / n_threads) * n_threads
+    return cut(m, math.ceil(max(m / count, 256 / width)))
+
+
+def _variance(quantity: Value, queries: Array, *explained: Array) -> Array:
+    prior = quantity.prior_variance(queries)
+    # Rounding can take away slightly more than there is.
+    return np.maximum(prior - tiles.total(*explained).reshape(prior.shape), 0.0)
+
+
+def mirrored(upper: Array) -> Array:
+    """Copy the upper triangle over the lower one, in place."""
+    for rows in cut(len(upper), 256):
+        corner = np.triu(upper[rows, rows])
+        upper[rows, rows] = corner + np.triu(corner, 1).T
+        upper[rows.stop :, rows] = upper[rows, rows.stop :].T
+    return upper
+
+
+def _prior_block(value: Value, A: Array, B: Array | None) -> Array:
+    if B is None:
+        return value.covariance.upper(A, value.noise).T
+    return value.covariance.cross(B, A).T
+
+
+def _finish_corner(block: Array, variance: Array) -> Array:
+    np.fill_diagonal(block, variance[:, 0])  # So that std is exactly the root of it.
+    return mirrored(block.T)
+
+
+class Posterior:
+    """Adds to a graph the tasks for V = L^-1 k(X, queries), and what follows from V."""
+
+    def __init__(self, quantity: Value, X: Array, triangle: Triangle) -> None:
+        self._graph = triangle.graph
+        self._triangle = triangle
+        self._quantity = quantity
+        self._X = share_rows(self._graph, X, triangle.rows())
+
+    def _whiten(
+        self, queries: Ref, size: int, after: Ref
+    ) -> tuple[dict[int, Ref], Ref]:
+        """Return the tiles of V, and the variances k(x, x) - v^T v."""
+        graph, owners, quantity = self._graph, self._triangle.owners, self._quantity
+        V = self._triangle.forward(
+            lambda i: graph.inner(quantity.cross, self._X[i], queries),
+            size * quantity.width,
+            after=after,
+        )
+        explained = [
+            graph.task(("explained", i), tiles.column_squares, V[i], owner=owners[i])
+            for i in V
+        ]
+        arguments = quantity, queries, *explained
+        return V, graph.task(("variance",), _variance, *arguments, owner=owners[-1])
+
+    def variances(self, queries: Sequence[Ref], sizes: Sequence[int]) -> list[Ref]:
+        """Return each batch's variances. Only a few batches are in memory at once."""
+        window = Window(self._graph, len(self._X))
+        for batch, size in zip(queries, sizes, strict=True):
+            window.results.append(self._whiten(batch, size, window.gate())[1])
+        return window.results
+
+    def covariances(
+        self, queries: Sequence[Ref], sizes: Sequence[int]
+    ) -> dict[tuple[int, int], Ref]:
+        """Return blocks (a, b), b <= a, of k(queries) - V^T V."""
+        graph, blocks = self._graph, {}
+        whitened = [
+            self._whiten(*job, None) for job in zip(queries, sizes, strict=True)
+        ]
+        for a, (V, variance) in enumerate(whitened):
+            for b, (U, _) in enumerate(whitened[: a + 1]):
+                label, owner = ("covariance", a, b), a + b
+                other = queries[b] if b < a else None
+                prior = graph.inner(_prior_block, self._quantity, queries[a], other)
+                step = tiles.subtract_inner if b < a else tiles.subtract_gram
+                terms = [(V[i], U[i]) if b < a else (V[i],) for i in V]
+                block = self._triangle.chain(label, prior, step, terms, owner)
+                if b == a:
+                    block = graph.inner(_finish_corner, block, variance)
+                blocks[a, b] = graph.task(label, tiles.identity, block, owner=owner)
+        return blocks

@@ -1,0 +1,125 @@
+"""A Gaussian process, prior or posterior, that answers in y's own units.
+
+Results keep an axis for the quantity's entries and one for the targets, even where
+they have length one. NumPy queries give NumPy results, and Dask queries lazy ones.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._scaling import TargetScaling
+from .._typing import Array
+from ..kernels._covariance import Covariance
+from . import eager
+from .posterior import mirrored
+from .quantities import Expansion, Value
+from .sampling import correlate
+from .solution import Solution
+from .trend import Trend
+
+
+def _engine(queries: Any) -> Any:
+    if isinstance(queries, np.ndarray):
+        return eager
+    from . import lazy  # Imports dask.array, which most programs never need.
+
+    return lazy
+
+
+def sized(queries: Any) -> Any:
+    """Return queries whose number is known, as variances and covariances need."""
+    return (
+        queries if isinstance(queries, np.ndarray) else _engine(queries).sized(queries)
+    )
+
+
+def _prior_covariance(value: Value, queries: Array) -> Array:
+    return mirrored(value.covariance.upper(queries, value.noise))
+
+
+@dataclass(frozen=True)
+class Process:
+    """The prior if there are no solutions; else one for all targets, or one for each."""
+
+    covariance: Covariance
+    scaling: TargetScaling
+    solutions: Sequence[Solution] = ()
+    trend: Trend | None = None
+
+    def weights(self) -> tuple[Array, Array | None]:
+        """Return alpha, and the trend's beta, with a column for each target."""
+        alpha = np.concatenate([s.alpha for s in self.solutions], axis=1)
+        betas = [s.beta for s in self.solutions if s.beta is not None]
+        return alpha, np.concatenate(betas, axis=1) if betas else None
+
+    def mean(self, quantity: Value, queries: Any) -> Any:
+        """Return the mean, of shape (queries, width, targets)."""
+        if self.solutions:
+            alpha, beta = self.weights()
+            expansion = Expansion(
+                quantity, self.solutions[0].K.X, alpha, self.trend, beta
+            )
+        else:
+            expansion = Expansion(
+                quantity, np.empty(0), np.empty((0, len(self.scaling.scale)))
+            )
+        mean = _engine(queries).expand(expansion, queries)
+        return (
+            mean * self.scaling.scale + quantity.offset()[:, None] * self.scaling.centre
+        )
+
+    def _trend_root(self, quantity: Value, solution: Solution, queries: Any) -> Any:
+        """Return R, where R R^T is what the trend's uncertainty adds (equation 2.42)."""
+        if (factors := solution.trend()) is None:
+            return None
+        expansion = Expansion(quantity, solution.K.X, -factors.G, self.trend, factors.C)
+        return _engine(queries).expand(expansion, queries)
+
+    def std(self, quantity: Value, queries: Any) -> Any:
+        """Return the standard deviation, of shape (queries, width, targets)."""
+        engine, parts = _engine(queries), []
+        for solution in self.solutions:
+            variance = engine.variance(quantity, solution, queries)
+            R = self._trend_root(quantity, solution, queries)
+            parts.append(variance if R is None else variance + (R * R).sum(axis=2))
+        parts = parts or [engine.prior_variance(quantity, queries)]
+        return np.sqrt(_stacked(parts)) * self.scaling.scale
+
+    def require_room(self, queries: Any) -> None:
+        """Refuse queries whose joint covariance would not fit in memory."""
+        n = len(self.solutions[0].K) if self.solutions else 0
+        _engine(queries).require_covariance_room(
+            len(queries), n, len(self.scaling.scale)
+        )
+
+    def _covariances(self, value: Value, queries: Any) -> list[Any]:
+        engine, m, parts = _engine(queries), len(queries), []
+        for solution in self.solutions:
+            covariance = engine.covariance(value, solution, queries)
+            R = self._trend_root(value, solution, queries)
+            parts.append(covariance if R is None else covariance + R[:, 0] @ R[:, 0].T)
+        return parts or [engine.whole(_prior_covariance, (m, m), value, queries)]
+
+    def joint_covariance(self, value: Value, queries: Any) -> Any:
+        """Return the covariance, of shape (queries, queries, targets)."""
+        return _stacked(self._covariances(value, queries)) * self.scaling.scale**2
+
+    def sample(self, value: Value, queries: Any, normals: Array) -> Any:
+        """Turn normal draws, of shape (queries, targets, draws), into the process's."""
+        engine, covariances = _engine(queries), self._covariances(value, queries)
+        prior = engine.prior_variance(value, queries)
+        draws = [
+            engine.whole(correlate, z.shape, covariance, prior, z)
+            for covariance, z in zip(
+                covariances, np.split(normals, len(covariances), axis=1), strict=True
+            )
+        ]
+        deviations = np.concatenate(draws, axis=1) * self.scaling.scale[:, None]
+        return self.mean(value, queries)[:, 0, :, None] + deviations
+
+
+def _stacked(parts: list[Any]) -> Any:
+    return parts[0][..., None] if len(parts) == 1 else np.stack(parts, axis=-1)

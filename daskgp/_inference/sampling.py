@@ -1,0 +1,30 @@
+"""Correlated draws from a covariance that rounding may have left indefinite."""
+
+import numpy as np
+import scipy.linalg
+
+from .._typing import Array
+from .jitter import relative_jitters
+
+
+def _root(covariance: Array, prior: float) -> Array:
+    """Return R with R R^T = covariance, to the rounding of the prior variance."""
+    for relative in (0.0, *relative_jitters(len(covariance))):
+        padded = covariance.copy()
+        padded.reshape(-1)[:: len(padded) + 1] += relative * prior
+        R, info = scipy.linalg.lapack.dpotrf(padded.T, lower=True, overwrite_a=True)
+        if info == 0:
+            return R
+    values, vectors = np.linalg.eigh(covariance)
+    if not values[0] >= -1e-4 * prior:
+        raise np.linalg.LinAlgError(
+            f"The covariance has an eigenvalue of {values[0]:.3g}, so the kernel is not "
+            "a valid covariance for these inputs. Choose another kernel."
+        )
+    return vectors * np.sqrt(np.maximum(values, 0.0))
+
+
+def correlate(covariance: Array, prior_variance: Array, normals: Array) -> Array:
+    """Give independent normal draws, of shape (m, ...), this covariance."""
+    R = _root(covariance, float(prior_variance.mean()))
+    return (R @ normals.reshape(len(R), -1)).reshape(normals.shape)

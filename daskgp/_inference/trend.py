@@ -1,0 +1,91 @@
+"""The mean function's basis, and its generalised least squares estimate.
+
+The coefficients have a flat prior, as in Rasmussen and Williams, section 2.7.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._inputs import as_floats
+from .._typing import Array
+
+_STEP = 1e-5  # Of a feature's spread, for a callable's central differences.
+
+
+@dataclass(frozen=True)
+class Trend:
+    """Basis functions h(x). A linear trend is measured from ``origin``, for accuracy."""
+
+    kind: str | Callable[[Array], Any]
+    origin: Array
+    spread: Array
+
+    def __call__(self, X: Array) -> Array:
+        if callable(self.kind):
+            H = as_floats(self.kind(X.copy()), "The trend's basis", table=False)
+            if len(H) != len(X):
+                raise ValueError(
+                    f"trend must return one row for each of the {len(X)} rows that it "
+                    f"is given, with one column per basis function. Got shape {H.shape}."
+                )
+            return H.reshape(len(X), -1)
+        ones = np.ones((len(X), 1))
+        return ones if self.kind == "constant" else np.hstack([ones, X - self.origin])
+
+    def slopes(self, X: Array) -> Array:
+        """Return dh/dx, of shape (samples, features, basis functions)."""
+        steps = self.spread * _STEP if callable(self.kind) else self.spread
+        columns = []
+        for f, step in enumerate(np.diag(np.where(steps > 0, steps, _STEP))):
+            above, below = X + step, X - step
+            columns.append((self(above) - self(below)) / (above - below)[:, [f]])
+        return np.stack(columns, axis=1)
+
+    def from_zero(self, coefficients: Array) -> Array:
+        """Return coefficients with a linear trend's intercept moved to X = 0."""
+        if self.kind != "linear":
+            return coefficients
+        intercept = coefficients[0] - self.origin @ coefficients[1:]
+        return np.vstack([intercept, coefficients[1:]])
+
+
+class Span(NamedTuple):
+    """Orthonormal columns ``Q = H T`` that span a basis H, dependent columns and all."""
+
+    Q: Array
+    T: Array
+    log_volume: float  # log det(H^T H) / 2
+
+    @classmethod
+    def of(cls, H: Array) -> "Span":
+        """Orthonormalise H."""
+        norms = np.linalg.norm(H, axis=0)
+        norms[norms == 0] = 1.0
+        Q, s, Vt = np.linalg.svd(H / norms, full_matrices=False)
+        kept = s > 1e-13 * s[0]
+        volume = np.log(s[kept]).sum() + np.log(norms).sum()
+        return cls(Q[:, kept], Vt[kept].T / s[kept] / norms[:, None], float(volume))
+
+    def constant(self) -> Array | None:
+        """Return coefficients of H that give 1 in every row, if there are any."""
+        weights = self.Q.sum(axis=0)
+        return self.T @ weights if np.abs(self.Q @ weights - 1).max() < 1e-9 else None
+
+
+class TrendFactors(NamedTuple):
+    """With A = H^T K^-1 H: ``C C^T = A^-1``, which is beta's covariance."""
+
+    C: Array
+    G: Array  # K^-1 H C
+    log_det: float  # log det A
+
+    @classmethod
+    def of(cls, span: Span, solved: Array) -> "TrendFactors":
+        """Make the factors from ``solved = K^-1 Q``."""
+        R = np.linalg.cholesky(span.Q.T @ solved)
+        C = np.linalg.inv(R).T
+        log_det = 2 * (float(np.log(R.diagonal()).sum()) + span.log_volume)
+        return cls(span.T @ C, solved @ C, log_det)

@@ -1,0 +1,55 @@
+"""The scales of users' data, and the units in which the model works."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ._typing import Array
+from .kernels._nodes import Scales
+
+_ROUNDING = 8 * np.finfo(np.float64).eps
+_SAMPLE_ROWS = 256
+
+
+def centre_and_spread(values: Array) -> tuple[Array, Array]:
+    """Return each column's mean and standard deviation, or 0 if that is only rounding."""
+    size = np.abs(values).max(axis=0)
+    unit = np.ldexp(1.0, np.frexp(size)[1] - 1)  # Keeps squares from overflowing.
+    # Differences from the first row are exact where a column is nearly constant.
+    offsets = (values - values[0]) / unit
+    spread = offsets.std(axis=0) * unit
+    return values[0] + offsets.mean(axis=0) * unit, spread * (spread > _ROUNDING * size)
+
+
+@dataclass(frozen=True)
+class TargetScaling:
+    """y = centre + scale * (y in the model's units), for each target."""
+
+    centre: Array
+    scale: Array
+
+    @classmethod
+    def identity(cls, n_targets: int) -> "TargetScaling":
+        """Return the scaling that changes nothing."""
+        return cls(np.zeros(n_targets), np.ones(n_targets))
+
+
+def scale_targets(
+    Y: Array, normalize: bool, centred: bool
+) -> tuple[Array, TargetScaling]:
+    """Return Y, of shape (n, targets), in the model's units, and the way back."""
+    if not normalize:
+        return Y, TargetScaling.identity(Y.shape[1])
+    centre, spread = centre_and_spread(Y)
+    scale = np.where(spread > 0, spread, 1.0)
+    if not centred:
+        return Y / scale, TargetScaling(np.zeros_like(centre), scale)
+    return (Y - centre) / scale * (spread > 0), TargetScaling(centre, scale)
+
+
+def data_scales(X: Array, Y: Array) -> Scales:
+    """Return what starting values are taken from."""
+    is_table = X.ndim == 2 and X.dtype == np.float64
+    spread = centre_and_spread(X)[1] if is_table else np.zeros(1)
+    sample = X[:: -(-len(X) // _SAMPLE_ROWS)]
+    return Scales(sample, spread, float(np.mean(Y * Y)) or 1.0)
