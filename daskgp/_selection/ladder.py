@@ -1,0 +1,150 @@
+"""The local start: a ladder of ever larger blocks of neighbouring rows.
+
+Each rung maximises the sum of its blocks' likelihoods. Unlike random subsets, local
+blocks keep the data's density, and so its short length scales. Blocks of m rows cost
+(m / n)^2 of a full evaluation.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._runtime import stage
+from .._typing import Array
+from .objective import Data, Record, Space, Spread, Step
+from .optimizer import optimise
+
+FIRST_ROWS = 256  # The first rung's blocks have between half of this and all of it.
+_MOST_ROWS = 5120  # One task holds a block's whole matrix.
+_RUNG_ITERATIONS = 40
+_TOL = 0.5
+_MARGIN = 0.01  # Nats a row by which an optimum may trail the best, and still go on.
+
+
+def local_blocks(coordinates: Array, depth: int) -> list[Array]:
+    """Halve the rows ``depth`` times, each at the median of its principal axis."""
+    blocks = [np.arange(len(coordinates))]
+    for _ in range(depth):
+        halves: list[Array] = []
+        for rows in blocks:
+            points = coordinates[rows] - coordinates[rows].mean(axis=0)
+            axis = np.linalg.eigh(points.T @ points)[1][:, -1]
+            position = points @ (axis * np.sign(axis[np.abs(axis).argmax()]))
+            halves += np.array_split(rows[np.argsort(position, kind="stable")], 2)
+        blocks = halves
+    return blocks
+
+
+def _coordinates(data: Data, theta: Array) -> Array:
+    """Return the rows in units of the kernel's length scales, as far as known."""
+    if data.X.ndim != 2 or data.X.dtype != np.float64:
+        return np.arange(float(len(data)))[:, None]  # No geometry: keep the order.
+    precision = data.covariance.at(theta).precision()
+    if np.any(precision):
+        return data.X * np.sqrt(precision)
+    spread = data.X.std(axis=0)
+    return data.X / np.where(spread > 0, spread, 1.0)
+
+
+@dataclass(frozen=True)
+class _Known:
+    """A point whose derivatives came with its value, since its factors are gone."""
+
+    value: float
+    g: Array
+    H: Array
+
+    def gradient(self) -> Array:
+        return self.g
+
+    def curvature(self) -> Array:
+        return self.H
+
+
+def _local_block(block: Data, theta: Array) -> _Known | None:
+    point = block.solve(theta)
+    if point is None:
+        return None
+    return _Known(point.value, point.gradient(), point.curvature())
+
+
+def _serially(items: Sequence[Any]) -> Callable[..., list[Any]]:
+    return lambda function, *args: [function(item, *args) for item in items]
+
+
+def _local_climb(
+    start: Array,
+    data: Data,
+    depth: int,
+    space: Space,
+    metric: Array | None,
+    spread: Spread = _serially,
+) -> list[Step]:
+    """Maximise the sum over blocks that are local under ``metric``, or else ``start``."""
+    coordinates = _coordinates(data, start if metric is None else metric)
+    each = spread([data.subset(rows) for rows in local_blocks(coordinates, depth)])
+
+    def objective(theta: Array) -> _Known | None:
+        parts = each(_local_block, theta)
+        if any(part is None for part in parts):
+            return None
+        value, g, H = (sum(getattr(p, f) for p in parts) for f in ("value", "g", "H"))
+        return _Known(value, np.asarray(g), np.asarray(H))
+
+    return optimise(objective, [start], space, _RUNG_ITERATIONS, _TOL)
+
+
+def _depths(n: int) -> list[int]:
+    """Return each rung's number of halvings, from the smallest blocks up."""
+    deepest = math.ceil(math.log2(n / FIRST_ROWS))
+    shallowest = max(math.ceil(math.log2(n / _MOST_ROWS)), 1)
+    return list(range(deepest, shallowest - 1, -1))
+
+
+def _survivors(ends: list[Step], n: int, most: int) -> list[Array]:
+    """Return the best few distinct optima that are still in the running."""
+    kept: list[Step] = []
+    for end in sorted(ends, key=lambda step: -step.value):
+        if kept and end.value < kept[0].value - 5 - _MARGIN * n:
+            break
+        if all(abs(end.value - other.value) > 2 * _TOL for other in kept):
+            kept.append(end)
+    return [end.theta for end in kept[:most]]
+
+
+def climb_ladder(
+    data: Data,
+    starts: list[Array],
+    metric: Array,
+    space: Space,
+    spread: Spread,
+    record: Record,
+) -> list[Array]:
+    """Return the most promising optima of the last rung, the best first.
+
+    All starts climb the first rung, on blocks that are local under ``metric``. Fewer
+    go on as the rungs get dearer. Data too small for a rung gives the starts back.
+    """
+    n = len(data)
+    for rung, depth in enumerate(_depths(n)):
+        rows = math.ceil(n / 2**depth)
+        stage(f"Start: local blocks of {rows:,} rows")
+        arguments = data, depth, space, metric if rung == 0 else None
+        if len(starts) > 1:
+            climbs = spread(starts)(_local_climb, *arguments)
+        else:
+            climbs = [_local_climb(starts[0], *arguments, spread)]
+        for steps in climbs:
+            record("local", rows, steps)
+        most = (
+            4
+            if depth > 4 or rows <= FIRST_ROWS
+            else 2
+            if depth > 3 or rows < 600
+            else 1
+        )
+        starts = _survivors([s[-1] for s in climbs if s], n, most) or starts[:most]
+    return starts

@@ -1,0 +1,246 @@
+"""L-BFGS within bounds, preconditioned by the average information matrix.
+
+Each step maximises a quadratic model of the likelihood inside a box, the trust
+region. The model's curvature is the average information, corrected by the latest
+changes of the gradient. There are few hyperparameters, so it is a dense matrix.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from .._typing import Array
+from ..kernels._nodes import Role
+from .objective import Objective, Point, Space, Step
+from .prior import with_prior
+
+_MEMORY = 4  # Older gradients describe curvature that is no longer there.
+_FAR = 20.0  # s.H.s of a step too long to say anything of the curvature here.
+_WEAK = 1.0  # Curvature, in nats, below which a hyperparameter has next to no effect.
+_FIRST_RADIUS = 2.0
+_LARGEST_RADIUS = 3.0
+_MOST_STRETCH = 3.0
+_SMALLEST_RADIUS = 1e-7
+_MOST_RETREATS = 12
+# The kernel is nearly linear in exp(power * theta) where theta has little effect.
+_POWERS = {Role.AMPLITUDE: 1.0, Role.NOISE: 1.0, Role.LENGTH: -2.0}
+
+
+@dataclass
+class Climb:
+    """The best point so far, and how it was reached."""
+
+    point: Point
+    steps: list[Step]
+    n_iter: int = 0
+    converged: bool = False
+    gradient: Array | None = None  # At ``point``, once it has been paid for.
+    curvature: Array | None = None  # The latest.
+
+    @property
+    def theta(self) -> Array:
+        """The hyperparameters at ``point``."""
+        return self.steps[-1].theta
+
+
+def begin(
+    objective: Objective, candidates: Sequence[Array], space: Space
+) -> Climb | None:
+    """Start at the best candidate. If none is feasible, retreat from the first."""
+    started = time.perf_counter()
+    best: tuple[Point, Array] | None = None
+    for theta in candidates:
+        point = objective(theta)
+        if point is not None and (best is None or point.value > best[0].value):
+            best = point, theta
+        del point  # Its factor must go before the next is made.
+    theta = candidates[0]
+    for _ in range(_MOST_RETREATS):
+        if best is not None or np.array_equal(theta, theta := space.safer(theta)):
+            break
+        if (point := objective(theta)) is not None:
+            best = point, theta
+    if best is None:
+        return None
+    return Climb(best[0], [Step(best[1], best[0].value, time.perf_counter() - started)])
+
+
+def _corrected(H: Array, pairs: Sequence[tuple[Array, Array]]) -> Array:
+    """Apply a BFGS update for each step s and fall in the gradient y."""
+    B = H
+    for s, y in pairs:
+        Bs = B @ s
+        sBs, sy = s @ Bs, s @ y
+        if not sBs > 0:
+            continue
+        if sy < 0.2 * sBs:  # Powell's damping keeps B positive definite.
+            mix = 0.8 * sBs / (sBs - sy)
+            y, sy = mix * y + (1 - mix) * Bs, 0.2 * sBs
+        B = B - Bs[:, None] * (Bs / sBs) + y[:, None] * (y / sy)
+    return B
+
+
+def _maximise_quadratic(B: Array, g: Array, low: Array, high: Array) -> Array:
+    """Return the d in [low, high] that maximises g.d - d.B.d / 2, by active sets."""
+    # A slight ridge settles directions that have no curvature at all.
+    B = B + np.diag(1e-10 * B.diagonal() + 1e-40)
+    d, slope = np.zeros(len(g)), g
+    free = np.where(g > 0, high > 0, low < 0)
+    for _ in range(4 * len(g) + 4):
+        if len(i := free.nonzero()[0]):
+            move = dposv(B[i[:, None], i], slope[i])[1]
+            wall = np.where(move > 0, high[i], low[i])
+            room = (wall - d[i]) / np.where(move == 0, -1e-200, move)
+            first = room.argmin()
+            d[i] += min(room[first], 1.0) * move
+            if room[first] < 1:
+                d[i[first]], free[i[first]] = wall[first], False
+            slope = g - B @ d
+            if room[first] < 1:
+                continue
+        # Let go of the wall that holds back the most.
+        pull = (
+            slope**2 / B.diagonal() * (~free & np.where(slope > 0, d < high, d > low))
+        )
+        if not pull.max() > 1e-18:
+            break
+        free[pull.argmax()] = True
+    return d
+
+
+def _propose(
+    B: Array, g: Array, theta: Array, space: Space, powers: Array, radius: float
+) -> tuple[Array, float, Array]:
+    """Return the next theta, the gain that the model expects, and the model's step.
+
+    A hyperparameter that is switched off (a huge length scale, a tiny variance) lies
+    on a plateau in log space, where steps crawl or stop short. In u = exp(power theta)
+    there is no plateau, so such entries move by a relative change of u instead.
+    """
+    weak = (powers != 0) & (B.diagonal() < _WEAK)
+    down, up = np.full(len(g), -radius), np.full(len(g), radius)
+    power = np.where(weak, powers, 1.0)
+    if weak.any():
+        # Switching on may go as far as it takes to have an effect.
+        effect = np.minimum(
+            radius / np.sqrt(np.maximum(B.diagonal(), 1e-30)), 1e9 * radius
+        )
+        on = np.maximum(np.log1p(np.abs(power) * effect) / np.abs(power), 0.0)
+        down = np.where(weak & (power < 0), -on, down)
+        up = np.where(weak & (power > 0), on, up)
+    down, up = (
+        np.maximum(down, space.lower - theta),
+        np.minimum(up, space.upper - theta),
+    )
+    low = np.where(weak, np.expm1(power * down) / power, down)
+    high = np.where(weak, np.expm1(power * up) / power, up)
+    d = _maximise_quadratic(B, g, low, high)
+    move = d.copy()
+    move[weak] = np.log1p((power * d)[weak]) / power[weak]
+    # Land exactly on a bound that the step reaches.
+    move = np.where(d <= low, down, np.where(d >= high, up, move))
+    return space.clip(theta + move), float(g @ d - 0.5 * d @ B @ d), d
+
+
+def _try(objective: Objective, climb: Climb, theta: Array, started: float) -> float:
+    """Move the climb to theta if that is better, and return the gain."""
+    point = objective(theta)
+    if point is None:
+        return -np.inf
+    gain = point.value - climb.point.value
+    if gain > 0:
+        climb.point, climb.gradient = point, None
+        climb.steps.append(Step(theta, point.value, time.perf_counter() - started))
+    return gain
+
+
+def ascend(
+    objective: Objective,
+    climb: Climb,
+    space: Space,
+    max_iter: int,
+    tol: float,
+    on_step: Callable[[Climb], bool] | None = None,
+) -> Climb:
+    """Continue a climb until less than ``tol`` nats remain, or for ``max_iter`` steps.
+
+    A trial point costs a factorisation; only accepted points cost a gradient too.
+    ``on_step`` sees each of those, and returns True to break off.
+    """
+    started = time.perf_counter() - climb.steps[-1].seconds
+    powers, radius = space.by_role(_POWERS), _FIRST_RADIUS
+    pairs: list[tuple[Array, Array]] = []
+    last: tuple[Array, Array] | None = None
+    climb.converged = False
+    while not climb.converged and (
+        climb.gradient is not None or climb.n_iter < max_iter
+    ):
+        if climb.gradient is None or climb.curvature is None:
+            climb.n_iter += 1
+            climb.gradient, climb.curvature = (
+                climb.point.gradient(),
+                climb.point.curvature(),
+            )
+        theta, g, H = climb.theta, climb.gradient, climb.curvature
+        if not (np.isfinite(g).all() and np.isfinite(H).all()):
+            break
+        if last is not None:
+            s, y = theta - last[0], last[1] - g
+            pairs = [*pairs, (s, y)][-_MEMORY:] if s @ H @ s < _FAR else []
+        last, B = (theta, g), _corrected(H, pairs)
+        trial, expected, d = _propose(B, g, theta, space, powers, radius)
+        if (
+            expected < tol
+        ):  # It may be only the box, or an old correction, that says so.
+            radius, B, pairs = _LARGEST_RADIUS, H, []
+            trial, expected, d = _propose(B, g, theta, space, powers, radius)
+        while True:
+            length = min(float(np.abs(d).max()), radius)
+            if expected < tol or radius < _SMALLEST_RADIUS:
+                climb.converged = True
+                return climb
+            if (gain := _try(objective, climb, trial, started)) > 0:
+                break
+            radius, B, pairs = length / 4, H, []
+            trial, expected, d = _propose(B, g, theta, space, powers, radius)
+
+        # The parabola through the slope and both values says what is left on this line.
+        slope = float(g @ d)
+        stretch = (
+            min(slope / (2 * (slope - gain)), _MOST_STRETCH)
+            if gain < slope
+            else _MOST_STRETCH
+        )
+        left = stretch * slope - stretch**2 * (slope - gain) - gain
+        if stretch > 1 and left > max(tol, 0.15 * gain):
+            further = space.clip(
+                trial + (stretch - 1) * np.clip(trial - theta, -radius, radius)
+            )
+            _try(objective, climb, further, started)
+        else:
+            # A small step that went as expected leaves less than tol. Checking that
+            # would cost a gradient, which is twice the price of the step itself.
+            climb.converged = max(left, 0.3 * expected) < tol
+        if gain < 0.25 * expected:
+            radius = length / 2
+        elif gain > 0.6 * expected:
+            radius = min(max(radius, 2 * length), _LARGEST_RADIUS)
+        if on_step is not None and on_step(climb):
+            break
+    return climb
+
+
+def optimise(
+    likelihood: Objective,
+    starts: Sequence[Array],
+    space: Space,
+    max_iter: int,
+    tol: float,
+) -> list[Step]:
+    """Return the steps of a climb from the best start, or none if none is feasible."""
+    objective = with_prior(likelihood, space)
+    climb = begin(objective, starts, space)
+    return [] if climb is None else ascend(objective, climb, space, max_iter, tol).steps
