@@ -1,0 +1,391 @@
+"""The exact GP estimator: parameters, validation and fitted attributes."""
+
+from collections.abc import Callable
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.gaussian_process.kernels import RBF, Kernel
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags, check_random_state
+
+from . import _inputs as inputs
+from ._inference.process import Process, sized
+from ._inference.quantities import Slopes, Terms, Value
+from ._model import Model
+from ._parameters import check_count, check_parameters, check_size, check_theta
+from ._runtime import reporting, stage
+from ._scaling import TargetScaling
+from ._selection.subsets import Subsets
+from ._state import SavedState
+from ._training import extend, train
+from ._typing import Array
+from .kernels._covariance import Covariance
+from .kernels._translate import additive_terms
+
+
+def _per_target(values: Any) -> Any:
+    """Drop the last axis if there is only one target."""
+    return values[..., 0] if values.shape[-1] == 1 else values
+
+
+class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
+    """Exact Gaussian process regression, in tiles, on threads or a Dask cluster.
+
+    It replaces scikit-learn's ``GaussianProcessRegressor``. Work runs on the current
+    Dask client if there is one, and otherwise on local threads. A fit on n rows takes
+    a few times n^3 flops, and the fitted model holds 4 n^2 bytes.
+
+    Parameters
+    ----------
+    kernel : scikit-learn kernel, optional
+        By default :class:`daskgp.kernels.AutoMatern`, which suits raw data.
+    alpha : float or array of shape (n_samples,), optional
+        Variance added to the training rows only. It is in y's units, unless
+        ``normalize_y=True``. By default it is 1e-10 in the kernel's units.
+    optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
+        None keeps the kernel's values. A callable is as in scikit-learn.
+    n_restarts_optimizer : int, default=0
+        Random starts to try as well.
+    normalize_y : bool or "auto", default="auto"
+        Give y zero mean and unit variance. "auto" does so only for ``AutoMatern``.
+    copy_X_train : bool, default=True
+        If False, the model keeps X itself, which must then stay unchanged.
+    n_targets : int, optional
+        The number of targets of the prior. ``fit`` checks y against it.
+    random_state : int, RandomState or None
+        Seeds restarts and ``init="subsets"``. Nothing else in a fit is random.
+    trend : None, "constant", "linear" or callable
+        A mean function, with coefficients by generalised least squares. A callable
+        takes rows of X as an array, and returns one column per basis function.
+    log_prior : callable, optional
+        Takes ``kernel.theta`` and returns a log density, for a MAP estimate.
+    init : "auto", "local", "subsets", "kernel" or Subsets, default="auto"
+        Where the search starts: from fits on local blocks of rows ("auto" and
+        "local"), from fits on random subsets, or at the kernel's own values.
+    max_iter : int, optional
+        The most steps of the search on all the data. 0 keeps the start.
+    tol : float or "auto", default="auto"
+        The search stops when it expects to gain less than this many nats. "auto" is
+        at most 1e-5 up to 1,000 rows, and above that n / 25,000, up to 1.
+    warm_start : bool, default=False
+        Start from ``kernel_``, if there is one.
+    checkpoint : path, optional
+        A file that records the search, and from which a later fit resumes.
+    block_size : int or "auto", default="auto"
+        The most rows in a tile.
+    verbose : bool or "auto", default="auto"
+        Show progress. "auto" does so for long work in a terminal or notebook.
+
+    Attributes
+    ----------
+    kernel_ : kernel
+        The kernel with its learned hyperparameters.
+    X_train_, y_train_ : arrays
+        The training data. ``y_train_`` is ``(y - y_mean_) / y_scale_``.
+    y_mean_, y_scale_ : float or array of shape (n_targets,)
+    alpha_ : array in the shape of y
+        The weights of the posterior mean.
+    log_marginal_likelihood_value_ : float
+        That of ``y_train_``, summed over targets.
+    noise_variance_ : float or array of shape (n_targets,)
+        The kernel's white noise, in y's units.
+    trend_coef_ : array of shape (n_basis,) or (n_basis, n_targets)
+        In the units of X and y, the intercept first. Only with a ``trend``.
+    jitter_ : float
+        What had to be added to the diagonal because of rounding. Usually 0.
+    n_iter_ : int
+        Steps of the search on all the data.
+    history_ : list of dict
+        Each point of the search: "stage", "rows", "theta", "likelihood", "seconds".
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+    """
+
+    _derived = ("_model",)
+    _model: Model
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        alpha: Any = None,
+        optimizer: str | Callable[..., Any] | None = "fmin_l_bfgs_b",
+        n_restarts_optimizer: int = 0,
+        normalize_y: bool | str = "auto",
+        copy_X_train: bool = True,
+        n_targets: int | None = None,
+        random_state: Any = None,
+        trend: str | Callable[[Array], Any] | None = None,
+        log_prior: Callable[[Array], float] | None = None,
+        init: str | Subsets = "auto",
+        max_iter: int | None = None,
+        tol: float | str = "auto",
+        warm_start: bool = False,
+        checkpoint: str | PathLike[str] | None = None,
+        block_size: int | str = "auto",
+        verbose: bool | str = "auto",
+    ) -> None:
+        self.kernel = kernel
+        self.alpha = alpha
+        self.optimizer = optimizer
+        self.n_restarts_optimizer = n_restarts_optimizer
+        self.normalize_y = normalize_y
+        self.copy_X_train = copy_X_train
+        self.n_targets = n_targets
+        self.random_state = random_state
+        self.trend = trend
+        self.log_prior = log_prior
+        self.init = init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.checkpoint = checkpoint
+        self.block_size = block_size
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, noise_variance: Any = None) -> Self:
+        """Learn the hyperparameters, and condition on the data.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or a sequence of objects
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        noise_variance : float, or array-like of shape (n_samples,) or that of y
+            Known noise of each row, in y's units. It adds to the other noise in
+            training, and is not part of any predicted spread.
+        """
+        check_parameters(self)
+        check_size(X)
+        X, y, noise_variance = inputs.materialise(X, y, noise_variance)
+        vectors = self.kernel is None or self.kernel.requires_vector_input
+        rows = inputs.as_features(X, vectors=vectors)
+        y = inputs.as_targets(y, len(rows))
+        if self.n_targets not in (None, y.size // len(y)):
+            raise ValueError(
+                f"y has {y.size // len(y)} target(s), but n_targets is {self.n_targets}."
+            )
+        features = inputs.feature_attributes(X) if rows.ndim > 1 else {}
+        if self.copy_X_train:
+            rows, y = rows.copy(), y.copy()
+        names, previous = (
+            list(features.get("feature_names_in_", ())),
+            vars(self).get("_model"),
+        )
+        with reporting(self.verbose):
+            model, search = train(self, rows, y, noise_variance, names, previous)
+        self._commit({"_model": model} | model.attributes() | search | features)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, noise_variance: Any = None) -> Self:
+        """Add rows, holding the hyperparameters and the scaling of y.
+
+        The first call is a ``fit``. Later ones take n^2 flops for each new row.
+        """
+        if np.size(self.alpha) > 1:
+            raise ValueError(
+                "partial_fit cannot tell which entries of an alpha per row belong to the "
+                "new rows. Use a scalar alpha, and pass noise_variance with the rows."
+            )
+        if "_model" not in vars(self):
+            return self.fit(X, y, noise_variance)
+        X, y = inputs.materialise(X, y)
+        rows = self._queries(X)
+        with reporting(self.verbose):
+            model = extend(
+                self._model, rows, inputs.as_targets(y, len(rows)), noise_variance
+            )
+        fitted = {
+            name: value for name, value in vars(self).items() if name.endswith("_")
+        }
+        self._commit(fitted | {"_model": model} | model.attributes())
+        return self
+
+    def predict(
+        self,
+        X: Any,
+        return_std: bool = False,
+        return_cov: bool = False,
+        *,
+        include_noise: bool = True,
+    ) -> Any:
+        """Predict from the posterior, or from the prior before a fit.
+
+        With ``include_noise=False`` the spread is the function's own, without the
+        kernel's white noise. A Dask query gives lazy Dask arrays.
+
+        Returns
+        -------
+        mean : array of shape (n_queries,) or (n_queries, n_targets)
+        std : array in the shape of ``mean``, if ``return_std``
+        cov : array of shape (n_queries, n_queries[, n_targets]), if ``return_cov``
+        """
+        if return_std and return_cov:
+            raise RuntimeError(
+                "At most one of return_std or return_cov can be requested."
+            )
+        queries = self._queries(X)
+        process = self._process(queries)
+        value = Value(process.covariance, include_noise)
+        if not return_cov:
+            return self._moments(process, value, queries, return_std, entries=0)
+        process.require_room(queries := sized(queries))
+        with reporting(self.verbose):
+            covariance = process.joint_covariance(value, queries)
+            return _per_target(process.mean(value, queries)[:, 0]), _per_target(
+                covariance
+            )
+
+    def sample_y(
+        self,
+        X: Any,
+        n_samples: int = 1,
+        random_state: Any = 0,
+        *,
+        include_noise: bool = True,
+    ) -> Any:
+        """Draw functions, as an array of shape (n_queries[, n_targets], n_samples)."""
+        check_count(n_samples, "n_samples")
+        queries = sized(self._queries(X))
+        process = self._process(queries)
+        process.require_room(queries)
+        shape = len(process.scaling.scale), n_samples, len(queries)
+        normals = (
+            check_random_state(random_state).standard_normal(shape).transpose(2, 0, 1)
+        )
+        with reporting(self.verbose):
+            draws = process.sample(
+                Value(process.covariance, include_noise), queries, normals
+            )
+        return draws[:, 0] if draws.shape[1] == 1 else draws
+
+    def predict_gradient(self, X: Any, return_std: bool = False) -> Any:
+        """Return the mean's derivative by each feature and, if asked, its std.
+
+        Each has shape (n_queries, n_features[, n_targets]).
+        """
+        model, queries = self._fitted(), self._queries(X)
+        sample = model.problem.X[:1]
+        slopes = Slopes(model.process.covariance, n_features=sample[0].size)
+        slopes.prior_variance(sample.reshape(1, -1))  # Raises if not differentiable.
+        return self._moments(model.process, slopes, queries, return_std)
+
+    def predict_components(self, X: Any, return_std: bool = False) -> Any:
+        """Return the mean of each term of the kernel's sum and, if asked, its std.
+
+        Each has shape (n_queries, len(component_names_)[, n_targets]). The last
+        component is the mean function, so the means add up to the prediction.
+        """
+        process = self._fitted().process
+        return self._moments(
+            process, Terms(process.covariance), self._queries(X), return_std
+        )
+
+    def loo_predict(
+        self, return_std: bool = False, *, include_noise: bool = True
+    ) -> Any:
+        """Predict each training row from all the others, in n^3 / 3 flops.
+
+        The hyperparameters and the scaling of y stay as they were fitted.
+        """
+        with reporting(self.verbose):
+            stage("Leave-one-out")
+            mean, std = map(_per_target, self._fitted().leave_one_out(include_noise))
+        return (mean, std) if return_std else mean
+
+    def log_marginal_likelihood(
+        self, theta: Any = None, eval_gradient: bool = False, clone_kernel: bool = True
+    ) -> Any:
+        """Return the log marginal likelihood at theta and, if asked, its gradient.
+
+        It is -inf where the kernel matrix is not positive definite. With
+        ``clone_kernel=False``, ``kernel_`` takes the new theta; predictions do not.
+        """
+        model = self._fitted()
+        if theta is None:
+            if eval_gradient:
+                raise ValueError("Gradient can only be evaluated for theta!=None.")
+            return model.log_likelihood
+        theta = check_theta(theta, len(model.problem.covariance.roles))
+        if not clone_kernel:
+            vars(self)["kernel_"].theta = theta
+        with reporting(self.verbose):
+            stage("Log marginal likelihood")
+            point = model.problem.solve(theta)
+            if point is None:
+                return (-np.inf, np.zeros_like(theta)) if eval_gradient else -np.inf
+            return (point.value, point.gradient()) if eval_gradient else point.value
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination of the predicted mean."""
+        y, mean, weights = inputs.materialise(y, self.predict(X), sample_weight)
+        return r2_score(y, mean, sample_weight=weights)
+
+    @property
+    def L_(self) -> Any:
+        """The lower Cholesky factor, as a lazy Dask array of shape (n, n).
+
+        Targets whose noise differs have a factor each, stacked on a first axis.
+        """
+        factors = [s.factor.built().to_dask() for s in self._fitted().process.solutions]
+        return factors[0] if len(factors) == 1 else np.stack(factors)
+
+    @property
+    def component_names_(self) -> list[str]:
+        """What each column of ``predict_components`` is."""
+        return [*map(str, additive_terms(self._fitted().kernel)), "mean function"]
+
+    def _fitted(self) -> Model:
+        if "_model" not in vars(self):
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted. Call fit first."
+            )
+        return self._model
+
+    def _queries(self, X: Any) -> Any:
+        if "_model" in vars(self):
+            kernel = self._model.kernel
+        else:
+            check_parameters(self)
+            kernel = self.kernel
+        vectors = kernel is None or kernel.requires_vector_input
+        convert = inputs.lazy_features if inputs.is_lazy(X) else inputs.as_features
+        queries = convert(X, vectors=vectors)
+        inputs.require_same_features(self, X)
+        return queries
+
+    def _process(self, queries: Any) -> Process:
+        if "_model" in vars(self) or self.trend is not None:  # A trend's prior is flat.
+            return self._fitted().process
+        # With no data to take scales from, the default is scikit-learn's prior.
+        covariance = Covariance.of(self.kernel or RBF(), queries)
+        return Process(covariance, TargetScaling.identity(self.n_targets or 1))
+
+    def _moments(
+        self,
+        process: Process,
+        quantity: Value,
+        queries: Any,
+        return_std: bool,
+        entries: int | slice = slice(None),
+    ) -> Any:
+        with reporting(self.verbose):
+            stage("Predicting")
+            queries = sized(queries) if return_std else queries
+            mean = _per_target(process.mean(quantity, queries)[:, entries])
+            if not return_std:
+                return mean
+            return mean, _per_target(process.std(quantity, queries)[:, entries])
+
+    def _essentials(self) -> dict[str, Any]:
+        return self._model.essentials()
+
+    def _restore(self, essentials: dict[str, Any]) -> None:
+        self._model = Model.restore(vars(self), essentials)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags

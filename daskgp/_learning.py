@@ -1,0 +1,150 @@
+"""From a problem to a solved one: the search, then jitter if rounding calls for it."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process.kernels import Kernel
+
+from ._inference.jitter import solve_with_jitter
+from ._inference.problem import Evaluation, Problem
+from ._inference.solution import Solution
+from ._runtime import INLINE, ParallelMap, current_backend, stage
+from ._selection.diagnosis import bound_complaints
+from ._selection.objective import Space
+from ._selection.prior import without_prior
+from ._selection.search import History, Search, Settings
+from ._typing import Array
+from .kernels._covariance import Covariance
+from .kernels._nodes import Scales
+from .linalg._layout import INLINE_ROWS_BESIDE_CLUSTER
+
+_SERIAL_ROWS = 256  # Fits this small hold the GIL for most of their time.
+
+
+@dataclass
+class Trained:
+    """A problem at its final hyperparameters, with its jitter added, and solved."""
+
+    problem: Problem
+    evaluation: Evaluation
+    jitter: float = 0.0
+    n_iter: int = 0
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn from the line outside this package that led here."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def _with_jitter(problem: Problem, kernel: Kernel) -> Trained:
+    evaluation, jitter = solve_with_jitter(problem, str(kernel))
+    warn(
+        f"Rounding made the kernel matrix lose positive definiteness, so {jitter:.3g} "
+        "was added to its diagonal (see jitter_). Rows that repeat, or nearly so, "
+        "cause this when there is no noise: add a WhiteKernel or raise alpha.",
+        RuntimeWarning,
+    )
+    return Trained(problem.with_jitter(jitter), evaluation, jitter)
+
+
+def solve_fixed(
+    problem: Problem, kernel: Kernel, earlier: Sequence[Solution] = ()
+) -> Trained:
+    """Solve at the kernel's own hyperparameters, extending any earlier factors."""
+    stage(f"Factorising {len(problem):,} rows")
+    evaluation = problem.solve(earlier=earlier)
+    return Trained(problem, evaluation) if evaluation else _with_jitter(problem, kernel)
+
+
+def search_space(kernel: Kernel, covariance: Covariance, settings: Settings) -> Space:
+    """Return the space of a kernel's free hyperparameters."""
+    with np.errstate(all="ignore"):  # A lower bound of 0 is no bound.
+        (lower, upper), theta = kernel.bounds.T, kernel.theta
+    if settings.n_restarts and not np.isfinite([lower, upper]).all():
+        raise ValueError(
+            "n_restarts_optimizer draws starts from within the bounds, which requires "
+            "that all bounds are finite and above 0. Narrow them."
+        )
+    if (
+        not (lower <= upper).all()
+        or not np.isfinite(np.clip(theta, lower, upper)).all()
+    ):
+        raise ValueError(
+            f"The free hyperparameters of {kernel} must be positive, with bounds such "
+            "that 0 <= lower <= upper. To hold one still, set its bounds to 'fixed'."
+        )
+    return Space(lower, upper, covariance.roles, settings.log_prior)
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a search begins, and how much of that the user decided."""
+
+    theta: Array
+    is_chosen: bool
+    has_own_bounds: bool  # False if they all came from the data, and so hold any fit.
+
+
+def learn(
+    problem: Problem,
+    kernel: Kernel,
+    start: Start,
+    scales: Scales,
+    settings: Settings,
+    history: History,
+) -> Trained:
+    """Maximise the likelihood, and leave the result in ``kernel.theta``."""
+    space = search_space(kernel, problem.covariance, settings)
+    n = len(problem)
+    backend = INLINE
+    if n > _SERIAL_ROWS:
+        backend = current_backend(allow_cluster=n > INLINE_ROWS_BESIDE_CLUSTER)
+
+    def search(problem: Problem) -> Any:
+        spread = partial(ParallelMap, backend)
+        run = Search(problem, space, scales, settings, spread, history).run
+        return run(start.theta, start.is_chosen)
+
+    if settings.log_prior and not np.isfinite(
+        settings.log_prior(space.clip(start.theta))
+    ):
+        raise ValueError(
+            f"log_prior is not finite at the starting values of {kernel}. It takes "
+            "kernel.theta, the logarithms of the hyperparameters: start within its support."
+        )
+    jitter, climb = 0.0, search(problem)
+    if climb is None:
+        at_start = problem.covariance.at(space.clip(start.theta))
+        jitter = _with_jitter(replace(problem, covariance=at_start), kernel).jitter
+        problem = problem.with_jitter(jitter)
+        climb = search(problem)
+    if climb is None:
+        raise np.linalg.LinAlgError(
+            f"The optimizer ended where the kernel {kernel} does not give a positive "
+            "definite matrix. Add a WhiteKernel, raise alpha, or use the default optimizer."
+        )
+    kernel.theta = climb.theta
+    if not climb.converged and settings.max_iter is None:
+        warn(
+            f"The search for {kernel} stopped after {climb.n_iter} steps without "
+            "converging. Check that the kernel's gradient is right and finite, or "
+            "continue with warm_start=True.",
+            ConvergenceWarning,
+        )
+    if start.has_own_bounds:
+        typical = problem.covariance.guess(scales)
+        for message in bound_complaints(kernel, climb.theta, typical, space):
+            warn(message, ConvergenceWarning)
+    problem = replace(problem, covariance=problem.covariance.at(climb.theta))
+    return Trained(
+        problem, cast(Evaluation, without_prior(climb.point)), jitter, climb.n_iter
+    )

@@ -1,0 +1,85 @@
+"""What a fit would take on the current resources, without running it."""
+
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+from dask.utils import format_bytes, format_time
+
+from ._parameters import check_count
+from ._runtime import current_backend
+from ._runtime.room import Room
+from .linalg._factor import arrange, factor_bytes
+
+_EFFICIENCY = 0.85  # Of the rate of a bare matrix product.
+_SEARCH_COST = 10  # A typical default fit, in factorisations.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The resources that a fit needs. Sizes are in bytes.
+
+    Attributes
+    ----------
+    block_size : int
+        Rows in a tile.
+    memory, disk : int
+        What the tiles take of each, over all workers.
+    fits : bool
+        False if ``fit`` would refuse.
+    seconds : float
+        An estimate from the measured BLAS rate. It leaves out disk and network time.
+    """
+
+    block_size: int
+    memory: int
+    disk: int
+    fits: bool
+    seconds: float
+
+    def __str__(self) -> str:
+        return (
+            f"Tiles of {self.block_size:,} rows; {format_bytes(self.memory)} of memory "
+            f"and {format_bytes(self.disk)} of disk; "
+            + (f"about {format_time(self.seconds)}." if self.fits else "does not fit.")
+        )
+
+
+def _flops_per_second() -> float:
+    A, best = np.ones((512, 512)), math.inf
+    for _ in range(4):
+        start = time.perf_counter()
+        A @ A
+        best = min(best, time.perf_counter() - start)
+    return 2 * len(A) ** 3 / best
+
+
+def plan(n_samples: int, n_features: int, *, learn: bool = True) -> Plan:
+    """Estimate a fit on the current Dask client, or on this machine if there is none.
+
+    Parameters
+    ----------
+    n_samples, n_features : int
+    learn : bool, default=True
+        Whether hyperparameters are learned, which holds two factors at once.
+        False plans for ``optimizer=None``.
+
+    Returns
+    -------
+    Plan
+    """
+    check_count(n_samples, "n_samples")
+    check_count(n_features, "n_features")
+    n, backend = int(n_samples), current_backend()
+    room = Room.on(backend, factor_bytes(n) * (2 if learn else 1))
+    runner, rows = arrange(n, None)
+    graph = backend.graph()
+    rate = graph.run([graph.task(("speed",), _flops_per_second)])[0][0]
+    flops = n**3 / 3 + n**2 * (50 + 2 * n_features)  # The factor, then the kernel.
+    seconds = (
+        flops * (_SEARCH_COST if learn else 1) / (_EFFICIENCY * rate * runner.n_threads)
+    )
+    return Plan(
+        rows[0].stop, int(room.in_memory), int(room.on_disk), room.fits, seconds
+    )

@@ -1,0 +1,210 @@
+"""From the estimator's parameters and checked data to a fitted model."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.gaussian_process.kernels import Kernel
+from sklearn.utils import check_random_state
+
+from ._inference.problem import Problem
+from ._inference.process import Process
+from ._inference.trend import Span, Trend
+from ._learning import Start, learn, solve_fixed, warn
+from ._model import Model
+from ._parameters import as_variances, check_kernel
+from ._scaling import centre_and_spread, data_scales, scale_targets
+from ._selection.checkpoint import Checkpoint
+from ._selection.search import History, Settings
+from ._typing import Array
+from .kernels import AutoMatern
+from .kernels._covariance import Covariance
+from .kernels._prepare import adapt
+from .linalg._factor import room_for_factors
+
+_DEFAULT_ALPHA = 1e-10  # scikit-learn's, in the model's units.
+_GROWTH = 10  # Rows may grow this many times before learned values count as stale.
+
+
+def _trend(kind: Any, X: Array) -> Trend | None:
+    if kind is None:
+        return None
+    if X.ndim == 2 and X.dtype.kind in "biuf":
+        return Trend(kind, *centre_and_spread(X.astype(np.float64, copy=False)))
+    if kind == "linear":
+        raise ValueError(
+            "trend='linear' needs numeric features. Pass a callable instead."
+        )
+    return Trend(kind, np.zeros(0), np.zeros(0))
+
+
+def _with_known(floor: Array, noise_variance: Any, Y: Array, scale: Array) -> Array:
+    """Add known noise, which is in y's units, to a floor in the model's."""
+    noise = np.broadcast_to(floor, (len(Y), floor.shape[1]))
+    if noise_variance is not None:
+        noise = (
+            noise + as_variances(noise_variance, "noise_variance", Y.shape) / scale**2
+        )
+    return np.array(noise)
+
+
+def _merged(noise: Array) -> Array:
+    """Keep one column if every target has the same noise, so they share a factor."""
+    return noise[:, :1].copy() if (noise == noise[:, :1]).all() else noise
+
+
+def _fingerprint(parameters: Any, X: Array, y: Array, noise_variance: Any) -> str:
+    """Return a digest of all that defines the likelihood, the same on any machine."""
+    trend = getattr(parameters.trend, "__name__", str(parameters.trend))
+    digest = hashlib.sha256(
+        f"{parameters.kernel} {parameters.normalize_y} {trend}".encode()
+    )
+    for value in (X, y, parameters.alpha, noise_variance):
+        array = np.asarray(value)
+        is_numeric = array.dtype.kind in "iuf"
+        digest.update(repr(array.shape if is_numeric else array.tolist()).encode())
+        digest.update(array.astype("<f8").tobytes() if is_numeric else b"")
+    return digest.hexdigest()
+
+
+def _start(kernel: Kernel, given: Kernel | None, previous: Model | None) -> Start:
+    is_auto = given is None or isinstance(given, AutoMatern)
+    set_by_user = [
+        k for k, v in (given or AutoMatern()).get_params().items() if v is not None
+    ]
+    has_own_bounds = not is_auto or any(
+        name.endswith("_bounds") for name in set_by_user
+    )
+    with np.errstate(all="ignore"):
+        theta = kernel.theta
+    if previous is not None:
+        if previous.kernel.theta.shape != theta.shape or type(
+            previous.kernel
+        ) is not type(kernel):
+            raise ValueError(
+                f"warm_start continues from {previous.kernel}, which does not match this "
+                "kernel and these features. Set warm_start=False to start afresh."
+            )
+        theta = previous.kernel.theta
+    return Start(theta, bool(set_by_user), has_own_bounds)
+
+
+def train(
+    parameters: Any,
+    X: Array,
+    y: Array,
+    noise_variance: Any,
+    names: Sequence[str],
+    previous: Model | None,
+) -> tuple[Model, dict[str, Any]]:
+    """Return the model, and the attributes that describe its search.
+
+    ``parameters`` is the estimator, which is only read. X and y are kept, not copied.
+    """
+    history, given = History(), parameters.kernel
+    kernel = AutoMatern() if given is None else clone(given)
+    trend = _trend(parameters.trend, X)
+    H = trend(X) if trend else None
+    normalize = parameters.normalize_y
+    if isinstance(normalize, str):
+        normalize = isinstance(kernel, AutoMatern)
+    # Centring would add a constant that a basis without one leaves out on purpose.
+    centre = H is None or Span.of(H).constant() is not None
+    Y, scaling = scale_targets(y.reshape(len(X), -1), normalize, centre)
+
+    if parameters.alpha is None:
+        floor = np.full((1, 1), _DEFAULT_ALPHA)
+    else:
+        floor = as_variances(parameters.alpha, "alpha", Y.shape)
+        if isinstance(parameters.normalize_y, str):
+            floor = floor / scaling.scale**2
+    noise = _merged(_with_known(floor, noise_variance, Y, scaling.scale))
+
+    scales = data_scales(X, Y)
+    adapt(kernel, scales, names)
+    check_kernel(kernel, X)
+    block_size = (
+        None if isinstance(parameters.block_size, str) else int(parameters.block_size)
+    )
+    problem = Problem(Covariance.of(kernel, X), X, Y, noise, H, block_size)
+    learns = parameters.optimizer is not None and len(problem.covariance.roles) > 0
+    if learns:
+        is_warm = parameters.warm_start and previous is not None
+        start = _start(kernel, given, previous if is_warm else None)
+        settings = Settings(
+            parameters.optimizer,
+            "kernel" if is_warm else parameters.init,
+            parameters.n_restarts_optimizer,
+            parameters.max_iter,
+            parameters.tol,
+            check_random_state(parameters.random_state),
+            parameters.log_prior,
+            parameters.checkpoint
+            and Checkpoint(
+                parameters.checkpoint, _fingerprint(parameters, X, y, noise_variance)
+            ),
+        )
+
+    if previous is not None:
+        previous.release()
+    # The search holds the best point's factor while it tries the next.
+    with room_for_factors(len(X), noise.shape[1] * (2 if learns else 1)):
+        if learns:
+            solved = learn(problem, kernel, start, scales, settings, history)
+        else:
+            solved = solve_fixed(problem, kernel)
+    problem, evaluation = solved.problem, solved.evaluation
+    model = Model(
+        kernel,
+        problem,
+        Process(problem.covariance, scaling, evaluation.solutions, trend),
+        evaluation.value,
+        solved.jitter,
+        floor[:1] + solved.jitter,
+        len(X) if learns else 0,
+        y.ndim == 1,
+    )
+    search = {
+        "kernel_": clone(kernel),
+        "n_iter_": solved.n_iter,
+        "history_": history.entries,
+    }
+    return model, search
+
+
+def extend(model: Model, X: Array, y: Array, noise_variance: Any) -> Model:
+    """Return the model with more rows, at the same hyperparameters and scaling."""
+    old, scaling, trend = model.problem, model.process.scaling, model.process.trend
+    Y = y.reshape(len(X), -1)
+    if Y.shape[1] != old.Y.shape[1]:
+        raise ValueError(
+            f"y has {Y.shape[1]} target(s), but the model was fitted on {old.Y.shape[1]}. "
+            "Call fit to start afresh."
+        )
+    noises = old.noise, _with_known(model.floor, noise_variance, Y, scaling.scale)
+    wide = [np.broadcast_to(noise, (len(noise), Y.shape[1])) for noise in noises]
+    problem = replace(
+        old,
+        X=np.concatenate([old.X, X]),
+        Y=np.concatenate([old.Y, (Y - scaling.centre) / scaling.scale]),
+        noise=_merged(np.concatenate(wide)),
+        H=None if trend is None or old.H is None else np.concatenate([old.H, trend(X)]),
+    )
+    solved = solve_fixed(problem, model.kernel, model.process.solutions)
+    if len(old) < _GROWTH * model.n_learned <= len(problem):
+        warn(
+            f"The hyperparameters were learned on {model.n_learned:,} rows, and there "
+            f"are now {len(problem):,}. Call fit on all the rows to learn them again.",
+            UserWarning,
+        )
+    return replace(
+        model,
+        problem=solved.problem,
+        process=replace(model.process, solutions=solved.evaluation.solutions),
+        log_likelihood=solved.evaluation.value,
+        jitter=model.jitter + solved.jitter,
+        floor=model.floor + solved.jitter,
+    )

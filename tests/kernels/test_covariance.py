@@ -1,0 +1,155 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.gaussian_process import kernels as k
+
+from daskgp import DistributedExactGPRegressor as GP
+from daskgp.kernels import AutoMatern, OnColumns, OnSphere, Periodic, _loops
+from daskgp.kernels._covariance import Covariance
+from tests.support import (
+    C,
+    Laplacian,
+    SharedLetters,
+    White,
+    assert_same_model,
+    close,
+    pair,
+    table,
+)
+
+LENGTHS = [0.8, 1.5, 2.5]
+
+
+class HalvedRBF(k.RBF):
+    def __call__(self, X, Y=None, eval_gradient=False):
+        return super().__call__(X / 2, None if Y is None else Y / 2, eval_gradient)
+
+
+class OwnWhite(White):
+    pass
+
+
+FUSED = [
+    k.RBF(1.2),
+    k.RBF(LENGTHS),
+    k.RBF(LENGTHS, "fixed") * C(2.0),
+    *(
+        k.Matern(scale, nu=nu)
+        for nu in (0.5, 1.5, 2.5, np.inf)
+        for scale in (1.1, LENGTHS)
+    ),
+    k.RationalQuadratic(1.3, 0.7),
+    k.RationalQuadratic(1.3, 0.7, alpha_bounds="fixed"),
+    k.DotProduct(0.7),
+    k.DotProduct(0.7) ** 2 * C(0.1, "fixed"),
+    C(2.0) + White(0.3),
+    White(0.3) + C(2.0) * C(0.5) * k.RBF(),
+    (k.RBF(2.0) + White(0.1)) * (k.DotProduct() + White(0.2)),
+    (C(2.0) * k.RBF(2.0)) ** 0.5,
+    (k.Matern() + White(0.1)) ** 3,
+    AutoMatern(1.5, LENGTHS, 0.2),
+    OnColumns(k.ExpSineSquared(1.2, 1.7), 1),
+    OnColumns(k.ExpSineSquared(1.2, 1.7, periodicity_bounds="fixed"), [0]),
+    OnColumns(k.RBF([1.0, 2.0]), [2, 0]) * OnColumns(k.DotProduct(), [-2]),
+    Periodic(2.0, [1.5, 2.5, 3.5]),
+    Periodic(LENGTHS, 3.0, periodicity_bounds="fixed"),
+    OnColumns(OnSphere(C() * k.Matern(150.0)), [0, 1]),
+]
+# scikit-learn's own gradient of these is a finite difference.
+DIFFERENCED = [
+    k.Matern(LENGTHS, nu=0.8),
+    k.Matern(1.2, nu=3.5),
+    k.PairwiseKernel(0.3, metric="laplacian"),
+    k.PairwiseKernel(0.3, metric="poly") + k.RBF(),
+]
+USERS = [
+    C(2.0) * Laplacian(),
+    HalvedRBF(LENGTHS),
+    Laplacian() * k.RBF() + OwnWhite(0.2),
+]
+
+
+@pytest.mark.parametrize("block_size", ["auto", 19])
+@pytest.mark.parametrize("kernel", FUSED + USERS + DIFFERENCED, ids=str)
+def test_every_kernel_gives_scikit_learns_model(kernel, block_size):
+    X, y = table(50)
+    X[-1] = X[0]
+    models = pair(kernel, X, y, block_size, alpha=0.1, normalize_y=False)
+    is_differenced = any(kernel is other for other in DIFFERENCED)
+    assert_same_model(*models, table(9, seed=1)[0], 1e-4 if is_differenced else 1e-8)
+
+
+@pytest.mark.parametrize("kernel", [FUSED[-4], FUSED[-10], USERS[-1]], ids=str)
+def test_tiles_of_many_strips_give_the_same_model(kernel):
+    assert_same_model(*pair(kernel, *table(700), 400, alpha=0.1), table(340, seed=1)[0])
+
+
+def test_stock_kernels_are_fused_and_subclasses_are_not():
+    X = np.zeros((1, 3))
+    assert all(Covariance.of(kernel, X).is_fused for kernel in FUSED)
+    assert not any(Covariance.of(kernel, X).is_fused for kernel in USERS)
+
+
+def expressions():
+    leaves = st.sampled_from(
+        [
+            C(0.7),
+            White(0.2),
+            k.RBF(LENGTHS),
+            k.Matern(),
+            k.RationalQuadratic(),
+            Laplacian(),
+        ]
+    )
+    return st.recursive(
+        leaves,
+        lambda parts: (
+            st.builds(k.Sum, parts, parts)
+            | st.builds(k.Product, parts, parts)
+            | st.builds(k.Exponentiation, parts, st.sampled_from([2, 3]))
+        ),
+        max_leaves=5,
+    )
+
+
+@given(expressions())
+def test_derivative_products_equal_the_dense_tensor(kernel):
+    X, v = table(30)
+    products = Covariance.of(kernel, X).multiply_derivatives(X, slice(5, 22), v)
+    dense = np.einsum("ijp,j->ip", kernel(X, eval_gradient=True)[1], v)
+    close(products, dense[5:22], 1e-12)
+
+
+@pytest.mark.parametrize("block_size", ["auto", 7])
+def test_kernels_on_strings_work(block_size):
+    r = np.random.default_rng(0)
+    words = ["".join(r.choice(list("abcdefgh"), r.integers(1, 7))) for _ in range(30)]
+    y = np.array([("a" in w) + 0.1 * r.normal() for w in words])
+    kernel = C() * SharedLetters() + White(0.1)
+    assert_same_model(*pair(kernel, words, y, block_size), ["abc", "h"])
+    learned = GP(kernel, block_size=block_size).fit(words, y)
+    assert learned.predict(["abc"])[0] > 0.8 > 0.2 > learned.predict(["bc"])[0]
+
+
+def test_compiled_exponential_is_accurate_to_rounding():
+    x = np.concatenate([[0.0], np.geomspace(1e-20, 699, 20001)])
+    values = 2 * x
+    _loops.matern_values(values, np.inf, 1.0)
+    np.testing.assert_allclose(values, np.exp(-x), rtol=5e-16)
+
+
+@pytest.mark.parametrize("nu", [0.5, 1.5, 2.5, np.inf])
+def test_distant_points_give_zero_and_nan_stays_nan(nu):
+    values = np.array([1e6, 1e300, np.inf, np.nan])
+    _loops.matern_values(values, nu, 1.0)
+    np.testing.assert_array_equal(values, [0, 0, 0, np.nan])
+
+
+def test_timestamps_cost_no_accuracy():
+    r = np.random.default_rng(0)
+    x = np.round(r.uniform(0, 10, (60, 1)) * 1024) / 1024  # The shift is then exact.
+    kernel, y = k.RBF(0.7) + White(0.01), np.sin(x[:, 0])
+    near, far = (GP(kernel, optimizer=None).fit(x + shift, y) for shift in (0, 1.7e9))
+    close(far.predict(x + 1.7e9 + 0.25, True), near.predict(x + 0.25, True), 1e-13)
+    close(far.predict_gradient(x + 1.7e9), near.predict_gradient(x), 1e-11)

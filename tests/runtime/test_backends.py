@@ -1,0 +1,148 @@
+import io
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import joblib
+import numpy as np
+import pytest
+from dask.callbacks import Callback
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from daskgp import DistributedExactGPRegressor as GP
+from daskgp import plan
+from daskgp._runtime import progress
+from daskgp._runtime.blas_threads import one_blas_thread
+from tests.support import Laplacian, White, ard, close, table
+
+
+def blas_threads():
+    return {
+        lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"
+    }
+
+
+class Spy(Laplacian):
+    """Records where its tiles are made."""
+
+    seen = set()  # noqa: RUF012
+
+    def __call__(self, X, Y=None, eval_gradient=False):
+        if Y is not None and X is not Y:
+            Spy.seen.add((threading.get_ident(), *blas_threads()))
+        return super().__call__(X, Y, eval_gradient)
+
+
+def tile_makers(**options):
+    Spy.seen.clear()
+    GP(Spy() + White(), optimizer=None, **options).fit(*table(600))
+    return Spy.seen
+
+
+def test_dasks_settings_choose_where_tiles_are_made(cluster):
+    here = threading.get_ident()
+    with dask.config.set(scheduler="synchronous"):
+        assert tile_makers(block_size=100) == {(here, 1)}
+    with dask.config.set(num_workers=1):
+        ((thread, blas),) = tile_makers(block_size=100)
+        assert (thread != here, blas) == (True, 1)
+    with cluster.as_current():
+        assert not tile_makers(block_size=100)
+        assert {thread for thread, *_ in tile_makers()} == {here}  # Small, so inline.
+        with dask.config.set(scheduler="threads"):
+            assert tile_makers(block_size=100)
+
+
+def test_dasks_own_callbacks_see_readable_task_names():
+    names = set()
+    with Callback(pretask=lambda key, *_: names.add(dask.utils.key_split(key))):
+        GP(ard(), optimizer=None, block_size=50).fit(*table(400))
+    assert names == {"cholesky", "syrk", "gemm", "trsm", "logdet"}
+
+
+def test_concurrent_fits_are_right_and_restore_the_blas_limit():
+    def work(seed):
+        X, y = table(700, seed=seed)
+        return GP(ard(), optimizer=None, block_size=128).fit(X, y).predict(X, True)
+
+    with threadpool_limits(2, "blas"):
+        expected = [work(seed) for seed in range(6)]
+    before = blas_threads()
+    with ThreadPoolExecutor(6) as pool:
+        close(list(pool.map(work, range(6))), expected, 1e-11)
+    assert blas_threads() == before
+
+
+def test_the_last_thread_out_restores_the_blas_limit():
+    before, hold = blas_threads(), one_blas_thread()
+    with ThreadPoolExecutor(1) as other:
+        with one_blas_thread():
+            other.submit(hold.__enter__).result()
+        assert blas_threads() == {1}
+        other.submit(hold.__exit__, None, None, None).result()
+        assert blas_threads() == before
+
+
+@pytest.mark.parametrize("backend", ["loky", "dask"])
+def test_model_selection_with_more_fits_than_workers(on_cluster, backend):
+    X, y = table(200)
+    model = clone(GP(ard(), optimizer=None, block_size=50).fit(X, y))
+    search = GridSearchCV(model, {"alpha": np.geomspace(0.001, 10, 6)}, cv=4)
+    with dask.config.set(scheduler="threads"):
+        expected = clone(search).fit(X, y)
+    options = {"client": on_cluster} if backend == "dask" else {}
+    with joblib.parallel_config(backend, n_jobs=2, **options):
+        search.fit(X, y)
+    close(
+        search.cv_results_["mean_test_score"], expected.cv_results_["mean_test_score"]
+    )
+    close(
+        search.best_estimator_.predict(X, True),
+        expected.best_estimator_.predict(X, True),
+    )
+
+
+def test_a_bar_shows_the_stage_and_the_time_remaining(any_backend, capsys):
+    model = GP(max_iter=1, block_size=200, verbose=True).fit(*table(700))
+    shown = capsys.readouterr().err
+    assert all(text in shown for text in ("local blocks", "all 700 rows", "remaining"))
+    model.set_params(verbose=False).fit(*table(700))
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("is_terminal", "patience", "shows"),
+    [(True, 0, True), (True, 1e9, False), (False, 0, False)],
+)
+def test_the_automatic_bar_needs_a_terminal_and_long_work(
+    monkeypatch, is_terminal, patience, shows
+):
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(progress, "_PATIENCE", patience)
+    GP(ard(), optimizer=None, block_size=50).fit(*table(200))
+    assert ("Factorising" in stream.getvalue()) == shows
+
+
+def test_a_plan_matches_the_fit(any_backend):
+    made = plan(2500, 3, learn=False)
+    L = GP(ard(), optimizer=None).fit(*table(2500)).L_
+    assert made.block_size == L.chunks[0][0]
+    assert 1 <= made.memory / (4 * 2500**2) <= 1.3
+    assert (made.disk, made.fits) == (0, True)
+    huge = plan(10**7, 3)
+    assert not huge.fits
+    assert "does not fit" in str(huge)
+
+
+def test_a_small_fit_imports_no_cluster_or_dask_array():
+    code = (
+        "import sys, daskgp; daskgp.DistributedExactGPRegressor().fit([[0], [1]], [0, 1]);"
+        "print({'distributed', 'dask.array', 'matplotlib'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -1,0 +1,89 @@
+import io
+import subprocess
+import sys
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+from daskgp import DistributedExactGPRegressor as GP
+from daskgp import plotting
+from tests.support import close, table
+
+NAMES = [r"cost $\bad$", "unused", "<b>size</b>"]
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    X, y = table(400)
+    frame = pd.DataFrame(X, columns=NAMES)
+    yield GP().fit(frame[:300], y[:300]), frame, y
+    plt.close("all")
+
+
+def render(display):
+    """Draw the figure, which fails if a name is read as mathematics."""
+    display.figure_.savefig(io.BytesIO())
+    return display
+
+
+def test_a_band_is_the_prediction_with_other_features_at_their_medians(fitted):
+    model, X, y = fitted
+    display = render(
+        plotting.PredictionDisplay.from_estimator(model, X, y, features=NAMES[:1])
+    )
+    x, mean = display.ax_.lines[1].get_data()
+    queries = pd.DataFrame(dict(X.median()) | {NAMES[0]: x})
+    close((mean, display.std), model.predict(queries, return_std=True))
+
+
+def test_a_map_has_its_first_feature_across(fitted):
+    model, X, y = fitted
+    display = plotting.PredictionDisplay.from_estimator(model, X, y, features=[2, 0])
+    corner = pd.DataFrame(
+        [[X.iloc[:, 0].min(), X.iloc[:, 1].median(), X.iloc[:, 2].max()]], columns=NAMES
+    )
+    close(render(display).mean[0, -1], model.predict(corner)[0])
+    assert display.ax_[0].get_xlabel() == NAMES[2]
+    with pytest.raises(ValueError, match="one or two"):
+        plotting.PredictionDisplay.from_estimator(model, X)
+
+
+def test_calibration_tells_honest_intervals_from_narrow_ones(fitted):
+    model, X, y = fitted
+    honest = render(plotting.CalibrationDisplay.from_estimator(model, X[300:], y[300:]))
+    assert np.abs(honest.observed - honest.levels).max() < 0.15
+    mean, std = model.loo_predict(return_std=True)
+    narrow = plotting.CalibrationDisplay.from_predictions(y[:300], mean, std / 3)
+    assert narrow.observed[-5] < 0.6
+
+
+def test_history_draws_every_step(fitted):
+    display = render(plotting.HistoryDisplay.from_estimator(fitted[0]))
+    assert sum(len(line.get_xdata()) for line in display.ax_.lines) == len(
+        fitted[0].history_
+    )
+
+
+def test_relevance_puts_the_unused_feature_last(fitted):
+    display = render(plotting.RelevanceDisplay.from_estimator(fitted[0]))
+    assert display.ax_.get_yticklabels()[0].get_text() == "unused"
+    assert display.relevance[1] < 0.05 * display.relevance[0]
+
+
+def test_the_demo_prints_its_scores_and_saves_a_picture(tmp_path):
+    picture = tmp_path / "demo.png"
+    command = [
+        sys.executable,
+        "-m",
+        "daskgp.demo",
+        "--rows",
+        "1500",
+        "--output",
+        picture,
+    ]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert float(printed.split("Held-out error: ")[1].split()[0]) < 70
+    assert 90 < float(printed.split("cover ")[1].split("%")[0]) < 98
+    assert plt.imread(picture).shape[1] > 800
