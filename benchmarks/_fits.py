@@ -1,0 +1,68 @@
+"""Whole fits, hyperparameters included, by each library, with held-out predictions."""
+
+import time
+import warnings
+
+import numpy as np
+from sklearn.gaussian_process import GaussianProcessRegressor
+
+from daskgp import DistributedExactGPRegressor
+
+from ._data import standardise
+from ._harness import best_time
+from ._peers import gpy_model, sklearn_kernel
+
+
+def _in_raw_units(y, mean, std):
+    return {"mean": list(mean * y.std() + y.mean()), "std": list(std * y.std())}
+
+
+def fit_gpy(X, y, X_test):
+    """Fit GPy on standardised data, with its default optimiser."""
+    warnings.simplefilter("ignore")
+    gpy_model(standardise(X[:50]), y[:50])
+    start = time.perf_counter()
+    model = gpy_model(standardise(X), standardise(y))
+    result = model.optimize()
+    seconds = time.perf_counter() - start
+    mean, variance = model.predict(standardise(X_test, X))
+    return {
+        "seconds": seconds,
+        "evaluations": int(result.funct_eval),
+        "likelihood": float(model.log_likelihood()),
+        **_in_raw_units(y, mean[:, 0], np.sqrt(variance[:, 0])),
+    }
+
+
+def _sklearn_style(model, X, y, repeats):
+    seconds = best_time(lambda: model.fit(X, y), repeats)
+    return {
+        "seconds": seconds,
+        "likelihood": float(model.log_marginal_likelihood_value_),
+    }
+
+
+def fit_sklearn(X, y, X_test, repeats=1):
+    """Fit scikit-learn on standardised data, with its default optimiser."""
+    warnings.simplefilter("ignore")
+    model = GaussianProcessRegressor(sklearn_kernel(X.shape[1]))
+    row = _sklearn_style(model, standardise(X), standardise(y), repeats)
+    return row | _in_raw_units(
+        y, *model.predict(standardise(X_test, X), return_std=True)
+    )
+
+
+def fit_daskgp(X, y, X_test, repeats=1, **parameters):
+    """Fit daskgp on raw data, once its compiled loops are loaded."""
+    DistributedExactGPRegressor().fit(X[:300], y[:300])
+    model = DistributedExactGPRegressor(**parameters)
+    row = _sklearn_style(model, X, y, repeats)
+    mean, std = model.predict(X_test, return_std=True)
+    return row | {"mean": list(mean), "std": list(std)}
+
+
+def one_evaluation(X, y):
+    """Time daskgp's likelihood and gradient on all the rows."""
+    model = DistributedExactGPRegressor(optimizer=None).fit(X, y)
+    theta = model.kernel_.theta
+    return {"seconds": best_time(lambda: model.log_marginal_likelihood(theta, True), 1)}
