@@ -23,9 +23,11 @@ def batches(m: int, width: int, n_threads: int) -> list[slice]:
 
 
 def _variance(quantity: Value, queries: Array, *explained: Array) -> Array:
-    prior = quantity.prior_variance(queries)
-    # Rounding can take away slightly more than there is.
-    return np.maximum(prior - tiles.total(*explained).reshape(prior.shape), 0.0)
+    variance = quantity.prior_variance(queries)
+    variance[:, quantity.informed()] -= tiles.total(*explained).reshape(
+        len(queries), -1
+    )
+    return np.maximum(variance, 0.0)  # Rounding can take away more than there is.
 
 
 def mirrored(upper: Array) -> Array:
@@ -64,7 +66,7 @@ class Posterior:
         graph, owners, quantity = self._graph, self._triangle.owners, self._quantity
         V = self._triangle.forward(
             lambda i: graph.inner(quantity.cross, self._X[i], queries),
-            size * quantity.width,
+            size * len(quantity.informed()),
             after=after,
         )
         explained = [

@@ -29,15 +29,19 @@ class Value:
         """Return how much of a constant added to y goes into each entry."""
         return np.ones(1)
 
+    def informed(self) -> list[int]:
+        """Return the entries that covary with the training rows at all."""
+        return list(range(self.width))
+
     def cross(self, X: Array, queries: Array) -> Array:
-        """Return a new array of covariances, of shape (len(X), queries * width)."""
+        """Return a new array of covariances, of shape (len(X), queries * informed)."""
         # The kernel's loops want long rows, and the solves want a row-major result.
         if len(queries) < 32:
             return self.covariance.cross(queries, X).T
         return self.covariance.cross(X, queries)
 
     def multiply(self, queries: Array, X: Array, V: Array) -> Array:
-        """Return ``cross(X, queries)^T V``, of shape (queries, width, columns of V)."""
+        """Return the covariances times V, of shape (queries, width, columns of V)."""
         return self.covariance.multiply(queries, X, V)[:, None]
 
     def prior_variance(self, queries: Array) -> Array:
@@ -96,20 +100,24 @@ class Terms(Value):
     def offset(self) -> Array:
         return np.eye(self.width)[-1]
 
+    def informed(self) -> list[int]:
+        terms = self.covariance.terms()
+        return [i for i, term in enumerate(terms) if not term.is_white] or [0]
+
     def cross(self, X: Array, queries: Array) -> Array:
-        return _and_zeros(
-            [term.cross(X, queries)[..., None] for term in self._terms()], 2
-        ).reshape(len(X), -1)
+        terms = self._terms()
+        parts = [terms[i].cross(X, queries) for i in self.informed()]
+        return np.stack(parts, axis=2).reshape(len(X), -1)
 
     def multiply(self, queries: Array, X: Array, V: Array) -> Array:
-        return _and_zeros([term.multiply(queries, X, V) for term in self._terms()], 1)
+        return _and_zeros([term.multiply(queries, X, V) for term in self._terms()])
 
     def prior_variance(self, queries: Array) -> Array:
-        return _and_zeros([term.prior_variance(queries) for term in self._terms()], 1)
+        return _and_zeros([term.prior_variance(queries) for term in self._terms()])
 
 
-def _and_zeros(parts: list[Array], axis: int) -> Array:
-    return np.concatenate([*parts, np.zeros_like(parts[0])], axis=axis)
+def _and_zeros(parts: list[Array]) -> Array:
+    return np.concatenate([*parts, np.zeros_like(parts[0])], axis=1)
 
 
 @dataclass(frozen=True)

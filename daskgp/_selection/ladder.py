@@ -19,6 +19,8 @@ from .optimizer import optimise
 
 FIRST_ROWS = 256  # The first rung's blocks have between half of this and all of it.
 _MOST_ROWS = 5120  # One task holds a block's whole matrix.
+# Few rows are best done a start to a task; many, a block to a task. The result is the same.
+_ROWS_PER_START = 2048
 _RUNG_ITERATIONS = 40
 _TOL = 0.5
 _MARGIN = 0.01  # Nats a row by which an optimum may trail the best, and still go on.
@@ -133,10 +135,10 @@ def climb_ladder(
         rows = math.ceil(n / 2**depth)
         stage(f"Start: local blocks of {rows:,} rows")
         arguments = data, depth, space, metric if rung == 0 else None
-        if len(starts) > 1:
+        if len(starts) > 1 and n <= _ROWS_PER_START * len(starts):
             climbs = spread(starts)(_local_climb, *arguments)
         else:
-            climbs = [_local_climb(starts[0], *arguments, spread)]
+            climbs = [_local_climb(start, *arguments, spread) for start in starts]
         for steps in climbs:
             record("local", rows, steps)
         most = (

@@ -7,7 +7,7 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from .._typing import Array
 from ._derivatives import slope_moments, slopes
-from ._nodes import Node, Role, Scales, Sum
+from ._nodes import Node, Role, Scales, Sum, White
 from ._strips import Points, Strip, cross_strips, upper_strips
 from ._translate import translate
 
@@ -23,6 +23,7 @@ class Covariance:
         self._root = root
         self.roles: tuple[Role, ...] = root.roles
         self.is_fused = root.is_fused
+        self.is_white = isinstance(root, White)
 
     @classmethod
     def of(cls, kernel: Kernel, X: Array) -> "Covariance":
