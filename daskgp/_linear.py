@@ -54,7 +54,7 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         Whether to fit an intercept, which is never penalised.
     max_iter : int, default=1000
         The most epochs that ``fit`` runs.
-    tol : float or None, default=1e-5
+    tol : float or None, default=1e-4
         Stop when the objective is estimated to be within this fraction of its
         minimum. With None, go on until only rounding errors are left.
     learning_rate : {"adaptive", "constant", "invscaling"}, default="adaptive"
@@ -131,7 +131,7 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         alpha: float = 1e-4,
         fit_intercept: bool = True,
         max_iter: int = 1000,
-        tol: float | None = 1e-5,
+        tol: float | None = 1e-4,
         learning_rate: str = "adaptive",
         eta0: float | str = "auto",
         shuffle: bool = True,

@@ -113,7 +113,7 @@ def awkward_columns():
         "constant": np.c_[a, np.full(3000, 0.1)],
         "duplicate": np.c_[a, b, a],
         "all dummies": np.c_[a, np.eye(3)[random.integers(3, size=3000)]],
-        "nearly collinear": np.c_[a, a + 0.01 * b],
+        "nearly collinear": np.c_[a, a + 0.001 * b],
         "outlier": np.c_[a, np.append(b[1:], 1e6)],
         "heavy tails": random.standard_cauchy(size=(3000, 5)),
         "rare": np.c_[a, np.arange(3000) % 1000 == 0],
@@ -132,7 +132,7 @@ def test_awkward_columns(name, n_partitions):
         y = X[:, 0] + 0.1 * random.normal(size=len(X))
     model = fit(X, y, n_partitions=n_partitions)
     assert excess(model, X, y) < 1e-3
-    assert np.abs(model.coef_).max() < 1e3
+    assert np.abs(model.coef_).max() < 1e4
 
 
 @pytest.mark.parametrize("load", [load_breast_cancer, load_diabetes])

@@ -1,7 +1,7 @@
 """Epochs of data-parallel SGD, as rounds of pure tasks.
 
 With g the exact gradient at the weights w that an epoch starts from, each partition
-builds up a move u by variance-reduced steps (SVRG; Johnson and Zhang, 2013), one for
+builds up a move u by variance-reduced steps (SVRG), one for
 each row x that it draws:
 
     u -= eta * (x (x . u) + alpha u + g)
@@ -78,13 +78,6 @@ def _count_rounds(data: Chunks, sync_every: int | None) -> int:
         return 1
     values = sum(summary.n_values for summary in data.summaries) // len(data.refs)
     return max(1, values // (_GRAINS_PER_ROUND * grain(data.backend.is_cluster)))
-
-
-def _depth(data: Chunks) -> int:
-    """Return how many earlier moves the search can combine, for less than a pass."""
-    values = sum(summary.n_values for summary in data.summaries)
-    keys = min(data.summaries[0].n_features, values) + 1
-    return min(max(2, max(values // 4, grain(False)) // keys), 100)
 
 
 def _flow(data: Chunks, n_rounds: int) -> Flow:
@@ -285,7 +278,9 @@ def solve(
         fit = _Fit(data, settings, scaling, None)
     require_no_overflow(fit.loss)
 
-    search = Search(fit.loss, max(fit.loss, scaling.null_loss), _depth(data))
+    n_values = sum(summary.n_values for summary in data.summaries)
+    n_keys = min(scaling.n_features, n_values) + 1
+    search = Search(fit.loss, max(fit.loss, scaling.null_loss), n_values, n_keys)
     step = StepSize(settings, fit.safe_step, fit.loss)
     losses: list[float] = []
     converged = False

@@ -17,7 +17,7 @@ def frozen(values: Array, dtype: Any = np.float64) -> Array:
     No loop can then write to the caller's data, and Numba compiles one version
     of each loop, whether an array was made here or came from another worker.
     """
-    view = np.require(values, dtype, ["C", "A"]).view()
+    view = np.ascontiguousarray(values, dtype).view()
     view.flags.writeable = False
     return view
 

@@ -14,6 +14,7 @@ from .._runtime.flow import Flow, Mail
 from .._runtime.partitions import Chunks
 from .._typing import Array
 from .data import Rows, join
+from .loops import prefetch
 from .problem import Settings
 
 LEVELS = ("conform", "bounded", "long_term", "local")
@@ -21,13 +22,21 @@ _ORDER, _COUNTS, _DRAWS = range(3)  # Independent streams of random numbers.
 
 
 @compiled()
-def _shuffle(order: Array, state: np.uint64) -> None:
-    """Fisher and Yates's shuffle with SplitMix64, several times as fast as NumPy's."""
+def _partner(seed: np.uint64, i: int) -> int:
+    """Return a position from 0 to i, from the i-th number of SplitMix64."""
+    z = seed + np.uint64(i) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return int(np.int64(z >> np.uint64(12)) * 2.0**-52 * (i + 1))
+
+
+@compiled()
+def _shuffle(order: Array, seed: np.uint64) -> None:
+    """Fisher and Yates's shuffle, which looks ahead once it outgrows the cache."""
     for i in range(1, len(order)):
-        state += np.uint64(0x9E3779B97F4A7C15)
-        z = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        j = int(np.int64(z >> np.uint64(12)) * 2.0**-52 * (i + 1))
+        if i > 2**20:
+            prefetch(order, _partner(seed, i + 64))
+        j = _partner(seed, i)
         order[i], order[j] = order[j], order[i]
 
 

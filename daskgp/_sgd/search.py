@@ -2,7 +2,7 @@
 
 An epoch of SGD proposes a move u. The objective is quadratic, so one more pass,
 which finds how u changes the gradient, gives the best combination of u and the
-last few moves (flexible conjugate directions; Notay, 2000). The loss never rises,
+last few moves (flexible conjugate gradients). The loss never rises,
 whatever the partitions propose.
 """
 
@@ -15,6 +15,8 @@ from .._jit import compiled
 from .._typing import Array
 from .loops import frozen
 from .problem import reciprocal
+
+_SMALL = 1_000_000  # Values, over which an epoch takes a few milliseconds.
 
 
 @compiled(reorder_sums=True)
@@ -117,15 +119,19 @@ class Search:
     """Chooses each epoch's combination from the shards' inner products.
 
     ``scale`` is the size of the losses that were subtracted to reach this one, which
-    sets the level of their rounding errors.
+    sets the level of their rounding errors. The data stores ``n_values``.
     """
 
-    def __init__(self, loss: float, scale: float, depth: int) -> None:
-        self.loss, self._scale, self._depth = loss, scale, depth
+    def __init__(self, loss: float, scale: float, n_values: int, n_keys: int) -> None:
+        self.loss, self._scale = loss, scale
+        # Combine as many earlier moves as cost less than a pass over the data.
+        self._depth = min(max(2, max(n_values, _SMALL) // (4 * n_keys)), 100)
         self._curvatures: list[float] = []  # Of the kept moves, the newest first.
         self._gains = [np.inf, np.inf]
         self._steepness = np.inf
-        self._flattest = 1.0  # The least curvature along any move, on the scaled data.
+        # The least curvature along any move, on the scaled data. Where epochs cost
+        # little, suspect a flat direction that no move has shown yet.
+        self._flattest = 1e-5 if n_values < _SMALL else 1.0
         self.length = 1.0  # Of the last proposal, the multiple that was best alone.
         self.proposed_loss = loss  # What the last proposal would have reached.
 
