@@ -1,0 +1,168 @@
+"""ParallelSGDRegressor's default fit on dense data, beside its peers."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import LinearRegression, SGDRegressor
+from sklearn.metrics import mean_squared_error
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from daskgp import ParallelSGDRegressor
+
+from ._harness import Run, print_table, print_targets
+from .linear_common import as_frame, gaussian, household, parts_option, timed, workers
+
+OURS, SCALED_SGD = "ParallelSGDRegressor", "StandardScaler + SGDRegressor"
+MODELS = {
+    OURS: lambda: ParallelSGDRegressor(random_state=0),
+    SCALED_SGD: lambda: make_pipeline(
+        StandardScaler(), SGDRegressor(random_state=0, max_iter=20)
+    ),
+    "SGDRegressor, raw": lambda: SGDRegressor(random_state=0, max_iter=5, tol=None),
+    "LinearRegression": LinearRegression,
+}
+PARTITIONS = 4
+PASSES = 5  # The most that Incremental is given to reach the accuracy.
+
+
+def row(seconds, model, predicted, y):
+    last = model[-1] if hasattr(model, "steps") else model
+    mse = float(mean_squared_error(y, predicted))
+    return {"seconds": seconds, "mse": mse, "epochs": getattr(last, "n_iter_", "")}
+
+
+def in_memory(name, X, y, container=np.asarray, repeats=3):
+    X = container(X)
+    warnings.simplefilter("ignore")
+    MODELS[name]().fit(X[:5000], y[:5000])
+    seconds, model = timed(lambda: MODELS[name]().fit(X, y), repeats)
+    return row(seconds, model, model.predict(X), y)
+
+
+def from_frame(X, y, place):
+    with workers(place, 2):
+        features, target = as_frame(X, y, PARTITIONS)
+        seconds, model = timed(lambda: MODELS[OURS]().fit(features, target), 8)
+        return row(seconds, model, model.predict(features).compute(), y)
+
+
+def numpy_to_cluster(X, y):
+    with workers("cluster", 2):
+        return in_memory(OURS, X, y)
+
+
+def incremental(X, y, passes):
+    from dask_ml.preprocessing import StandardScaler
+    from dask_ml.wrappers import Incremental
+
+    def fit():
+        scaler = StandardScaler().fit(features.to_dask_array(lengths=True))
+        scaled = scaler.transform(features.to_dask_array(lengths=True)).persist()
+        labels = target.to_dask_array(lengths=True)
+        model = Incremental(SGDRegressor(random_state=0), random_state=0)
+        for _ in range(passes):
+            model.partial_fit(scaled, labels)
+        return make_pipeline(scaler, model.estimator_)
+
+    with workers("cluster", 2):
+        features, target = as_frame(X, y, PARTITIONS)
+        seconds, model = timed(fit)
+        scaled = (X - model[0].mean_) / model[0].scale_
+    return row(seconds, model, model[1].predict(scaled), y) | {"epochs": passes}
+
+
+def dask_ml_linear(X, y, solver):
+    from dask_ml.linear_model import LinearRegression
+
+    def fit():
+        arrays = (part.to_dask_array(lengths=True) for part in (features, target))
+        return LinearRegression(solver=solver).fit(*arrays)
+
+    warnings.simplefilter("ignore")
+    with workers("cluster", 2):
+        features, target = as_frame(X, y, PARTITIONS)
+        seconds, model = timed(fit, 2)
+    return row(seconds, model, X @ model.coef_ + model.intercept_, y)
+
+
+def show(rows, least):
+    """Print a table, and return each row's percentage above the least MSE."""
+    excess = {name: 100 * (r["mse"] / least - 1) for name, r in rows.items()}
+    cells = [
+        [n, r["seconds"], r["epochs"], f"{excess[n]:.2g}"] for n, r in rows.items()
+    ]
+    print_table(["", "Seconds", "Epochs", "MSE above least squares, %"], cells)
+    return excess
+
+
+def on_threads(run, X, y, least):
+    rows = {
+        name: run.measure(name, in_memory, name=name, X=X, y=y, repeats=repeats)
+        for name, repeats in zip(MODELS, (8, 3, 1, 8), strict=True)
+    }
+    rows["from pandas"] = run.measure(
+        "pandas", in_memory, name=OURS, X=X, y=y, container=pd.DataFrame, repeats=8
+    )
+    rows["from Dask"] = run.measure("Dask", from_frame, X=X, y=y, place="threads")
+    excess = show(rows, least)
+    speed = rows[SCALED_SGD]["seconds"] / rows[OURS]["seconds"]
+    return [
+        ("MSE above least squares, %", excess[OURS], "<=", 0.1),
+        (f"Speed over {SCALED_SGD}", speed, ">=", 10),
+    ]
+
+
+def on_cluster(run, X, y, least):
+    workloads = {
+        OURS: (from_frame, {"place": "cluster"}),
+        "from NumPy": (numpy_to_cluster, {}),
+        "Incremental, 1 pass": (incremental, {"passes": 1}),
+        f"Incremental, {PASSES} passes": (incremental, {"passes": PASSES}),
+        "dask-ml LinearRegression": (dask_ml_linear, {"solver": "admm"}),
+        "dask-ml LinearRegression, L-BFGS": (dask_ml_linear, {"solver": "lbfgs"}),
+    }
+    rows = {
+        name: run.measure(f"cluster {name}", workload, X=X, y=y, **arguments)
+        for name, (workload, arguments) in workloads.items()
+    }
+    excess = show(rows, least)
+    return [("MSE above least squares on a cluster, %", excess[OURS], "<=", 0.1)] + [
+        (f"Speed over {name}", rows[name]["seconds"] / rows[OURS]["seconds"], ">=", 5)
+        for name in list(rows)[2:]
+    ]
+
+
+def many_features(run):
+    for n, d in [(200_000, 100), (50_000, 1000)]:
+        for correlation in (0.0, 0.9, 0.99):
+            X, y = gaussian(n, d, correlation)
+            label = f"{n} x {d}, correlation {correlation}"
+            rows = {
+                name: run.measure(
+                    f"{label} {name}", in_memory, name=name, X=X, y=y, repeats=2
+                )
+                for name in (OURS, SCALED_SGD, "LinearRegression")
+            }
+            print(f"\n{label}")
+            show(rows, rows["LinearRegression"]["mse"])
+
+
+def main():
+    args = parts_option(__doc__, ["threads", "cluster", "features"])
+    run, targets = Run("linear", args), []
+    X, y = household(args.data)
+    least = mean_squared_error(y, LinearRegression().fit(X, y).predict(X))
+    print(f"{len(y):,} rows; least squares has an MSE of {least:.6g}")
+    if "threads" in args.parts:
+        targets += on_threads(run, X, y, least)
+    if "cluster" in args.parts:
+        targets += on_cluster(run, X, y, least)
+    if "features" in args.parts:
+        many_features(run)
+    print_targets(targets)
+
+
+if __name__ == "__main__":
+    main()
