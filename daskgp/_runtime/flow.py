@@ -24,12 +24,23 @@ def _identity(value: Any) -> Any:
     return value
 
 
-def _parcel(mail: Mail, sites: frozenset[int]) -> Mail:
-    return Mail({site: item for site, item in mail.items.items() if site in sites})
+class _Parcel:
+    """What the sites of one worker send to those of another."""
+
+    def __init__(self, sites: tuple[int, ...], *mail: Mail) -> None:
+        self.mail = [
+            Mail({site: item for site, item in sent.items.items() if site in sites})
+            for sent in mail
+        ]
+
+    def __sizeof__(self) -> int:
+        return sum(sent.__sizeof__() for sent in self.mail)
 
 
-def _inbox(site: int, *mail: Mail) -> list[Any]:
-    return [sent.items.get(site) for sent in mail]
+def _inbox(site: int, senders: tuple[int, ...], *post: Mail | _Parcel) -> list[Any]:
+    opened = (item.mail if isinstance(item, _Parcel) else [item] for item in post)
+    mail = dict(zip(senders, itertools.chain(*opened), strict=True))
+    return [mail[sender].items.get(site) for sender in sorted(senders)]
 
 
 class Flow:
@@ -68,19 +79,22 @@ class Flow:
     def deliver(self, mail: list[Ref]) -> list[Ref]:
         """Return each site's inbox: the item from each sender, or None.
 
-        Mail is split where it was made, so that a worker receives only its own.
+        One parcel goes from each worker to each other, with only what is for it.
         """
-        at_worker = {}
-        for worker in sorted(set(self._owners)):
-            sites = frozenset(i for i in self.sites if self._owners[i] == worker)
-            at_worker[worker] = [
-                sent
-                if owner == worker
-                else self._graph.task(("parcel",), _parcel, sent, sites, owner=owner)
-                for sent, owner in zip(mail, self._owners, strict=True)
-            ]
+        sites_at = {
+            worker: tuple(i for i in self.sites if self._owners[i] == worker)
+            for worker in sorted(set(self._owners))
+        }
+        post: dict[int, list[Ref]] = {worker: [] for worker in sites_at}
+        for worker, origin in itertools.product(sites_at, repeat=2):
+            sent = [mail[i] for i in sites_at[origin]]
+            if origin != worker:
+                task = ("parcel",), _Parcel, sites_at[worker], *sent
+                sent = [self._graph.task(*task, owner=origin)]
+            post[worker] += sent
+        senders = tuple(itertools.chain(*sites_at.values()))
         return [
-            self._graph.inner(_inbox, site, *at_worker[worker])
+            self._graph.inner(_inbox, site, senders, *post[worker])
             for site, worker in enumerate(self._owners)
         ]
 

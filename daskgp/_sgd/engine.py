@@ -164,7 +164,7 @@ class _Fit:
         )
 
     def _pull_damping(self, plan: Plan) -> list[Ref]:
-        damping = self._home.each("damping", Shard.damping, self._shards)
+        damping = self._home.inner(Shard.damping, self._shards)
         return self._home.keep("own-damping", self._policy.pull(plan, damping))
 
     def epoch(self, index: int, eta: float, search: Search) -> None:
@@ -215,7 +215,7 @@ class _Fit:
     ) -> list[Ref]:
         """Return the merged move of an epoch, at the homes."""
         home, policy, n_rounds = self._home, self._policy, self._n_rounds
-        slope = policy.pull(plan, home.each("slope", Shard.slope, self._shards))
+        slope = policy.pull(plan, home.inner(Shard.slope, self._shards))
         outer = self._live
         if n_rounds > 1:
             slope = home.keep("own-slope", slope)

@@ -110,7 +110,7 @@ class Policy(ABC):
 
     @abstractmethod
     def pull(self, plan: Plan, held: list[Ref], route: Name = WHOLE) -> list[Ref]:
-        """Return calls that give each partition the values of its keys."""
+        """Return calls that give each partition its part of the ``held`` vectors."""
 
     @abstractmethod
     def push(
@@ -184,7 +184,8 @@ class Replicate(Policy):
 
     def pull(self, plan: Plan, held: list[Ref], route: Name = WHOLE) -> list[Ref]:
         plan.uses[route] += 1
-        return self.flow.inner(np.take, held[0], plan.sites)
+        (whole,) = self.flow.keep("pull", held)
+        return self.flow.inner(np.take, whole, plan.sites)
 
     def push(
         self,
