@@ -87,13 +87,11 @@ def as_frame(X, y, n_partitions):
     return features, target
 
 
-def parts_option(description, parts, alphas=None):
+def parts_option(description, parts):
     """Return the options of a benchmark that can be run a part at a time."""
     parser = options(description)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--figures", type=Path, default=HERE.parent / "docs" / "images")
-    if alphas:
-        parser.add_argument("--alphas", nargs="+", type=float, default=alphas)
     return parser.parse_args()
 
 
