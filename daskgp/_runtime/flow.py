@@ -89,8 +89,8 @@ class Flow:
         for worker, origin in itertools.product(sites_at, repeat=2):
             sent = [mail[i] for i in sites_at[origin]]
             if origin != worker:
-                task = ("parcel",), _Parcel, sites_at[worker], *sent
-                sent = [self._graph.task(*task, owner=origin)]
+                args = sites_at[worker], *sent
+                sent = [self._graph.task(("parcel",), _Parcel, *args, owner=origin)]
             post[worker] += sent
         senders = tuple(itertools.chain(*sites_at.values()))
         return [
