@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from os import PathLike
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
@@ -20,7 +20,7 @@ from ._runtime import reporting, stage
 from ._scaling import TargetScaling
 from ._selection.subsets import Subsets
 from ._state import SavedState
-from ._training import extend, train
+from ._training import ALPHA_PER_ROW, extend, train
 from ._typing import Array
 from .kernels._covariance import Covariance
 from .kernels._translate import additive_terms
@@ -105,6 +105,10 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     """
 
     _derived = ("_model",)
+    # Lets a Pipeline pass return_std on when metadata routing is enabled.
+    __metadata_request__predict: ClassVar = dict.fromkeys(
+        ["return_std", "return_cov", "include_noise"], True
+    )
     _model: Model
 
     def __init__(
@@ -185,10 +189,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         The first call is a ``fit``. Later ones take n^2 flops for each new row.
         """
         if np.size(self.alpha) > 1:
-            raise ValueError(
-                "partial_fit cannot tell which entries of an alpha per row belong to the "
-                "new rows. Use a scalar alpha, and pass noise_variance with the rows."
-            )
+            raise ValueError(ALPHA_PER_ROW)
         if "_model" not in vars(self):
             return self.fit(X, y, noise_variance)
         X, y = inputs.materialise(X, y)
@@ -197,10 +198,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             model = extend(
                 self._model, rows, inputs.as_targets(y, len(rows)), noise_variance
             )
-        fitted = {
-            name: value for name, value in vars(self).items() if name.endswith("_")
-        }
-        self._commit(fitted | {"_model": model} | model.attributes())
+        self._update({"_model": model} | model.attributes())
         return self
 
     def predict(
@@ -268,7 +266,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         """
         model, queries = self._fitted(), self._queries(X)
         sample = model.problem.X[:1]
-        slopes = Slopes(model.process.covariance, n_features=sample[0].size)
+        slopes = Slopes(model.process.covariance, n_features=np.size(sample[0]))
         slopes.prior_variance(sample.reshape(1, -1))  # Raises if not differentiable.
         return self._moments(model.process, slopes, queries, return_std)
 

@@ -105,6 +105,19 @@ def learn(
     """Maximise the likelihood, and leave the result in ``kernel.theta``."""
     space = search_space(kernel, problem.covariance, settings)
     n = len(problem)
+    # A target that is all zeros would only pull every variance down.
+    varies = problem.Y.any(axis=0)
+    if varies.any() and not varies.all():
+        noise = (
+            problem.noise[:, varies] if problem.noise.shape[1] > 1 else problem.noise
+        )
+        others = replace(problem, Y=problem.Y[:, varies], noise=noise)
+        found = learn(others, kernel, start, scales, settings, history)
+        problem = replace(problem, covariance=found.problem.covariance)
+        jitter, n_iter = found.jitter, found.n_iter
+        del found  # Frees its factors.
+        solved = solve_fixed(problem.with_jitter(jitter), kernel)
+        return replace(solved, jitter=solved.jitter + jitter, n_iter=n_iter)
     backend = INLINE
     if n > _SERIAL_ROWS:
         backend = current_backend(allow_cluster=n > INLINE_ROWS_BESIDE_CLUSTER)
@@ -114,12 +127,11 @@ def learn(
         run = Search(problem, space, scales, settings, spread, history).run
         return run(start.theta, start.is_chosen)
 
-    if settings.log_prior and not np.isfinite(
-        settings.log_prior(space.clip(start.theta))
-    ):
+    prior = settings.log_prior(space.clip(start.theta)) if settings.log_prior else 0.0
+    if np.ndim(prior) or not np.isfinite(prior):
         raise ValueError(
-            f"log_prior is not finite at the starting values of {kernel}. It takes "
-            "kernel.theta, the logarithms of the hyperparameters: start within its support."
+            f"log_prior must return one finite number at the start, {kernel}, but it "
+            f"gave {prior}. It takes kernel.theta, the hyperparameters' logarithms."
         )
     jitter, climb = 0.0, search(problem)
     if climb is None:

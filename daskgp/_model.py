@@ -1,5 +1,6 @@
 """A fitted GP: everything that the estimator knows, in one object that never changes."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,7 +26,9 @@ class Model:
     process: Process
     log_likelihood: float
     jitter: float
-    floor: Array  # What ``alpha`` and the jitter add to a new row, for each target.
+    floor: (
+        Array | None
+    )  # What ``alpha`` and the jitter add to a new row, for each target.
     n_learned: int  # Rows when the hyperparameters were learned, or 0 if they were not.
     is_flat: bool  # Whether y had one dimension.
 
@@ -66,11 +69,24 @@ class Model:
         precision = np.column_stack(
             [precision_diagonal(s) for s in self.process.solutions]
         )
+        alone = np.zeros(len(problem), dtype=bool)
+        if problem.H is not None:
+            alone = (Span.of(problem.H).Q ** 2).sum(axis=1) > 1 - 1e-10
+        if alone.any():
+            warnings.warn(
+                f"Rows {np.flatnonzero(alone)} each fix a coefficient of the trend alone, so "
+                "the other rows cannot predict them: their mean is NaN and their std is "
+                "infinite. Use a trend with fewer columns.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+            precision[alone] = np.nan
         mean = problem.Y - self.process.weights()[0] / precision
         variance = 1 / precision - problem.noise
         if not noise:
             variance -= problem.covariance.diagonal(problem.X)[1][:, None]
         std = np.sqrt(np.maximum(variance, 0.0))
+        std[alone] = np.inf
         return scaling.centre + mean * scaling.scale, std * scaling.scale
 
     def essentials(self) -> dict[str, Any]:

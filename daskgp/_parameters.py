@@ -81,6 +81,10 @@ def check_parameters(estimator: Any) -> None:
             raise ValueError(
                 f"The {name!r} parameter must be {expected}. Got {value!r}."
             )
+    if estimator.checkpoint is not None and callable(estimator.optimizer):
+        raise ValueError(
+            "A checkpoint cannot resume a callable optimizer. Drop one of them."
+        )
 
 
 def check_count(value: Any, name: str) -> None:

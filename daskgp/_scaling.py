@@ -47,9 +47,28 @@ def scale_targets(
     return (Y - centre) / scale * (spread > 0), TargetScaling(centre, scale)
 
 
-def data_scales(X: Array, Y: Array) -> Scales:
-    """Return what starting values are taken from."""
-    is_table = X.ndim == 2 and X.dtype == np.float64
-    spread = centre_and_spread(X)[1] if is_table else np.zeros(1)
+def _fine_spread(column: Array, spread: float) -> float:
+    """Return the spread that a column would have with its long gaps closed, if far less."""
+    gaps = np.diff(np.sort(column))
+    gaps = gaps[gaps > _ROUNDING * np.abs(column).max()]
+    if len(gaps) < 10:
+        return spread
+    closed = len(gaps) * float(np.median(gaps)) / 2
+    return closed if closed < spread / 20 else spread
+
+
+def data_scales(X: Array, Y: Array, noise: Array) -> Scales:
+    """Return what starting values are taken from. Y is what the kernel must explain."""
+    spread = fine = np.zeros(1)
+    if X.ndim == 2 and X.dtype == np.float64:
+        spread = centre_and_spread(X)[1]
+        fine = np.array(list(map(_fine_spread, X.T, spread)))
+    squares, weights = Y * Y, None
+    if np.ptp(noise) > 0 and (typical := np.median(squares)) > 0:
+        weights = np.broadcast_to(
+            1 / (noise + typical), Y.shape
+        )  # Noisy rows say little.
     sample = X[:: -(-len(X) // _SAMPLE_ROWS)]
-    return Scales(sample, spread, float(np.mean(Y * Y)) or 1.0)
+    return Scales(
+        sample, spread, fine, float(np.average(squares, weights=weights)) or 1.0
+    )

@@ -10,6 +10,7 @@ from typing import Any
 from sklearn.base import BaseEstimator
 
 FORMAT = 1
+_OPTIONAL = ("n_features_in_", "feature_names_in_", "trend_coef_")
 
 
 class SavedState(BaseEstimator):
@@ -25,13 +26,13 @@ class SavedState(BaseEstimator):
     def _restore(self, essentials: dict[str, Any]) -> None:
         """Rebuild the derived attributes of a fitted model."""
 
+    def _update(self, fitted: dict[str, Any]) -> None:
+        """Set fitted attributes in one step, which no interrupt can split."""
+        self.__dict__ = {**vars(self), **fitted}
+
     def _commit(self, fitted: dict[str, Any]) -> None:
-        """Replace every fitted attribute in one step, which no interrupt can split."""
-        kept = {
-            name: value
-            for name, value in vars(self).items()
-            if name.startswith("_") or not name.endswith("_")
-        }
+        """As ``_update``, and drop those of an earlier fit that this one lacks."""
+        kept = {k: v for k, v in vars(self).items() if k not in _OPTIONAL}
         self.__dict__ = kept | fitted
 
     def __getstate__(self) -> dict[str, Any]:

@@ -27,6 +27,10 @@ from .linalg._factor import room_for_factors
 
 _DEFAULT_ALPHA = 1e-10  # scikit-learn's, in the model's units.
 _GROWTH = 10  # Rows may grow this many times before learned values count as stale.
+ALPHA_PER_ROW = (
+    "partial_fit cannot tell what alpha the new rows have if it was given per row. Fit "
+    "with a scalar alpha, and pass noise_variance with the rows."
+)
 
 
 def _trend(kind: Any, X: Array) -> Trend | None:
@@ -56,13 +60,15 @@ def _merged(noise: Array) -> Array:
     return noise[:, :1].copy() if (noise == noise[:, :1]).all() else noise
 
 
-def _fingerprint(parameters: Any, X: Array, y: Array, noise_variance: Any) -> str:
-    """Return a digest of all that defines the likelihood, the same on any machine."""
-    trend = getattr(parameters.trend, "__name__", str(parameters.trend))
-    digest = hashlib.sha256(
-        f"{parameters.kernel} {parameters.normalize_y} {trend}".encode()
-    )
-    for value in (X, y, parameters.alpha, noise_variance):
+def _fingerprint(
+    parameters: Any, X: Array, y: Array, H: Array | None, noise_variance: Any
+) -> str:
+    """Return a digest of all that defines the search's problem, the same on any machine."""
+    kernel = parameters.kernel or AutoMatern()
+    digest = hashlib.sha256(f"{kernel} {parameters.normalize_y}".encode())
+    settings = [v for v in kernel.get_params().values() if not callable(v)]
+    basis = None if H is None else H.astype(np.float32)  # Its last bits can vary.
+    for value in (X, y, basis, parameters.alpha, noise_variance, *settings):
         array = np.asarray(value)
         is_numeric = array.dtype.kind in "iuf"
         digest.update(repr(array.shape if is_numeric else array.tolist()).encode())
@@ -70,7 +76,11 @@ def _fingerprint(parameters: Any, X: Array, y: Array, noise_variance: Any) -> st
     return digest.hexdigest()
 
 
-def _start(kernel: Kernel, given: Kernel | None, previous: Model | None) -> Start:
+def _layout(kernel: Kernel) -> list[tuple[str, int]]:
+    return [(h.name, h.n_elements) for h in kernel.hyperparameters if not h.fixed]
+
+
+def _start(kernel: Kernel, given: Kernel | None, previous: Kernel | None) -> Start:
     is_auto = given is None or isinstance(given, AutoMatern)
     set_by_user = [
         k for k, v in (given or AutoMatern()).get_params().items() if v is not None
@@ -81,14 +91,12 @@ def _start(kernel: Kernel, given: Kernel | None, previous: Model | None) -> Star
     with np.errstate(all="ignore"):
         theta = kernel.theta
     if previous is not None:
-        if previous.kernel.theta.shape != theta.shape or type(
-            previous.kernel
-        ) is not type(kernel):
+        if _layout(previous) != _layout(kernel):
             raise ValueError(
-                f"warm_start continues from {previous.kernel}, which does not match this "
+                f"warm_start continues from {previous}, which does not match this "
                 "kernel and these features. Set warm_start=False to start afresh."
             )
-        theta = previous.kernel.theta
+        theta = previous.theta
     return Start(theta, bool(set_by_user), has_own_bounds)
 
 
@@ -112,18 +120,26 @@ def train(
     if isinstance(normalize, str):
         normalize = isinstance(kernel, AutoMatern)
     # Centring would add a constant that a basis without one leaves out on purpose.
-    centre = H is None or Span.of(H).constant() is not None
+    span = None if H is None else Span.of(H)
+    centre = span is None or span.constant() is not None
     Y, scaling = scale_targets(y.reshape(len(X), -1), normalize, centre)
 
+    residuals, share = Y, 1.0
+    if span is not None:  # A steep trend can make up nearly all of y's variance.
+        residuals = Y - span.Q @ (span.Q.T @ Y)
+        share = float(np.mean(residuals**2)) if normalize else 1.0
+        if np.abs(residuals).max() <= 1e-12 * np.abs(Y).max():  # Only rounding is left.
+            residuals, share = 1e-6 * Y, 1e-12
+
     if parameters.alpha is None:
-        floor = np.full((1, 1), _DEFAULT_ALPHA)
+        floor = np.full((1, 1), _DEFAULT_ALPHA * min(share, 1.0))
     else:
         floor = as_variances(parameters.alpha, "alpha", Y.shape)
         if isinstance(parameters.normalize_y, str):
             floor = floor / scaling.scale**2
     noise = _merged(_with_known(floor, noise_variance, Y, scaling.scale))
 
-    scales = data_scales(X, Y)
+    scales = data_scales(X, residuals, noise)
     adapt(kernel, scales, names)
     check_kernel(kernel, X)
     block_size = (
@@ -131,9 +147,12 @@ def train(
     )
     problem = Problem(Covariance.of(kernel, X), X, Y, noise, H, block_size)
     learns = parameters.optimizer is not None and len(problem.covariance.roles) > 0
+    learns = learns and not (
+        normalize and len(X) == 1
+    )  # One row has no spread to learn.
     if learns:
         is_warm = parameters.warm_start and previous is not None
-        start = _start(kernel, given, previous if is_warm else None)
+        start = _start(kernel, given, parameters.kernel_ if is_warm else None)
         settings = Settings(
             parameters.optimizer,
             "kernel" if is_warm else parameters.init,
@@ -144,7 +163,7 @@ def train(
             parameters.log_prior,
             parameters.checkpoint
             and Checkpoint(
-                parameters.checkpoint, _fingerprint(parameters, X, y, noise_variance)
+                parameters.checkpoint, _fingerprint(parameters, X, y, H, noise_variance)
             ),
         )
 
@@ -163,8 +182,8 @@ def train(
         Process(problem.covariance, scaling, evaluation.solutions, trend),
         evaluation.value,
         solved.jitter,
-        floor[:1] + solved.jitter,
-        len(X) if learns else 0,
+        floor[:1] + solved.jitter if np.size(parameters.alpha) == 1 else None,
+        len(X) if parameters.optimizer is not None and problem.covariance.roles else 0,
         y.ndim == 1,
     )
     search = {
@@ -177,6 +196,8 @@ def train(
 
 def extend(model: Model, X: Array, y: Array, noise_variance: Any) -> Model:
     """Return the model with more rows, at the same hyperparameters and scaling."""
+    if model.floor is None:
+        raise ValueError(ALPHA_PER_ROW)
     old, scaling, trend = model.problem, model.process.scaling, model.process.trend
     Y = y.reshape(len(X), -1)
     if Y.shape[1] != old.Y.shape[1]:

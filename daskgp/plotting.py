@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
+from ._gp import DistributedExactGPRegressor
 from ._inputs import as_features, as_floats, materialise
 from ._typing import Array
 from .metrics import _half_width, coverage
@@ -47,6 +49,17 @@ def _names(data: Any, count: int) -> list[str]:
     )
 
 
+def _fitted_gp(estimator: Any) -> DistributedExactGPRegressor:
+    """Return the estimator, or the last step of a pipeline."""
+    model = estimator[-1] if isinstance(estimator, Pipeline) else estimator
+    if not isinstance(model, DistributedExactGPRegressor):
+        raise TypeError(
+            f"This picture needs a DistributedExactGPRegressor. Got {model!r}."
+        )
+    model._fitted()
+    return model
+
+
 class _Display:
     ax_: Any
     figure_: Any
@@ -69,6 +82,8 @@ class PredictionDisplay(_Display):
     ``grid`` has one vector for each feature, and ``names`` their names. ``points`` are
     observations to draw, with a column for each feature and, for a band, one for y.
     """
+
+    is_slice = False  # Whether there are other features, held at their medians.
 
     def __init__(
         self,
@@ -128,14 +143,15 @@ class PredictionDisplay(_Display):
             observed = as_floats(y, "y", table=False).reshape(len(rows), -1)[:, target]
             points = np.column_stack([rows[:, chosen], observed])
             points = points[:: -(-len(points) // _MOST_POINTS)]
-        return cls(grid, mean, std, [names[f] for f in chosen], points).plot(
-            ax, level=level
-        )
+        display = cls(grid, mean, std, [names[f] for f in chosen], points)
+        display.is_slice = len(chosen) < len(names)
+        return display.plot(ax, level=level)
 
     def plot(self, ax: Any = None, *, level: float = 0.95) -> Self:
         """Draw, with a band of the given level."""
         half, names = _half_width(level) * self.std, list(map(_literal, self.names))
         ax = self._axes(ax, len(self.grid))
+        held = "\n(other features at their medians)" if self.is_slice else ""
         if len(self.grid) == 1:
             x, band = self.grid[0], f"{level:.0%} interval"
             if self.points is not None:
@@ -146,14 +162,14 @@ class PredictionDisplay(_Display):
             ax.fill_between(
                 x, self.mean - half, self.mean + half, alpha=0.25, label=band
             )
-            ax.set(xlabel=names[0], ylabel="target")
+            ax.set(title=held.strip(), xlabel=names[0], ylabel="target")
             ax.legend()
             return self
         maps = ("Mean", self.mean, "viridis"), ("Standard deviation", self.std, "magma")
         for panel, (title, values, colours) in zip(ax, maps, strict=True):
             mesh = panel.pcolormesh(*self.grid, values, cmap=colours, rasterized=True)
             self.figure_.colorbar(mesh, ax=panel)
-            panel.set(title=title, xlabel=names[0], ylabel=names[1])
+            panel.set(title=title + held, xlabel=names[0], ylabel=names[1])
         if self.points is not None:
             ax[1].plot(*self.points[:, :2].T, ".", color="white", markersize=1)
         return self
@@ -201,8 +217,7 @@ class HistoryDisplay(_Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
         """Draw the search of a fitted ``DistributedExactGPRegressor``."""
-        estimator._fitted()
-        return cls(estimator.history_).plot(ax)
+        return cls(_fitted_gp(estimator).history_).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw, per row so that fits of different sizes can be compared."""
@@ -249,7 +264,8 @@ class RelevanceDisplay(_Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
         """Draw the length scales of a fitted ``DistributedExactGPRegressor``."""
-        problem = estimator._fitted().problem
+        estimator = _fitted_gp(estimator)
+        problem = estimator._model.problem
         precision = problem.covariance.precision()
         if not np.any(precision):
             raise ValueError(f"No length scales are known for {estimator.kernel_}.")

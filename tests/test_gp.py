@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+import sklearn
 from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process import kernels as k
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
@@ -152,3 +153,20 @@ def test_work_past_memory_and_disk_is_refused_before_it_starts():
         GP().fit(np.zeros((5_000_000, 1)), np.zeros(5_000_000))
     with pytest.raises(MemoryError, match=r"1,000,000 queries.*return_std"):
         GP().fit(*sine()).predict(np.zeros((10**6, 1)), return_cov=True)
+
+
+def test_a_pipeline_passes_return_std_on_under_metadata_routing():
+    X, y = sine()
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(StandardScaler(), GP()).fit(X, y)
+        close(
+            pipeline.predict(X, return_std=True), GP().fit(X, y).predict(X, True), 1e-3
+        )
+
+
+def test_a_refit_keeps_a_subclasss_attributes_and_drops_stale_ones():
+    model = GP(trend="constant").fit(*sine())
+    model.own_ = 1
+    model.set_params(trend=None).fit(*sine())
+    assert model.own_ == 1
+    assert not hasattr(model, "trend_coef_")

@@ -157,3 +157,15 @@ def test_queries_must_have_the_training_columns():
         with pytest.raises(ValueError, match="expecting 3 features"):
             fixed().fit(X, y).predict(queries)
     assert not hasattr(model.fit(X, y), "feature_names_in_")
+
+
+def test_a_small_models_factor_reaches_a_cluster_with_no_large_graph(on_cluster):
+    features, targets = table(1500)
+    model = GP(ard(), optimizer=None).fit(features, targets)
+    lazy = model.predict(da.from_array(features[:50]), return_std=True)[1]
+    close(lazy.compute(), model.predict(features[:50], return_std=True)[1])
+
+
+def test_a_huge_lazy_covariance_is_refused():
+    with pytest.raises(MemoryError, match="1,000,000 queries"):
+        fixed().fit(X, y).predict(da.zeros((10**6, 3)), return_cov=True)

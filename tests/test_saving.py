@@ -169,3 +169,30 @@ def test_a_checkpoint_never_overwrites_another_file(tmp_path):
     assert path.read_text() == "mine"
     with pytest.raises(ValueError, match="Cannot write"):
         GP(checkpoint=tmp_path / "missing" / "file").fit(*table(20))
+
+
+def test_a_checkpoint_belongs_to_its_bounds_and_its_trend(tmp_path):
+    def fit(bounds, trend):
+        model = GP(
+            k.RBF(1.0, bounds), alpha=0.1, trend=trend, checkpoint=tmp_path / "file"
+        )
+        return model.fit(*table(30))
+
+    fit((0.1, 10.0), lambda X: X)
+    fit((0.1, 10.0), lambda X: 1 * X)
+    for other in ((0.1, 9.0), lambda X: X), ((0.1, 10.0), lambda X: X**2):
+        with pytest.raises(ValueError, match="belongs to other"):
+            fit(*other)
+
+
+@pytest.mark.filterwarnings("ignore:.*(jitter|bound)")
+@pytest.mark.parametrize("seed", range(6))
+def test_a_model_at_the_edge_of_singular_can_always_be_rebuilt(seed):
+    X = np.random.default_rng(seed).uniform(size=(45, 1))
+    y = 1000 * X[:, 0] ** 2
+    model = GP(k.ConstantKernel(1, (1e-5, 1e12)) * k.RBF()).fit(X[:40], y[:40])
+    for i in range(40, 45):
+        model.partial_fit(X[[i]], y[[i]])
+    mean, std = pickle.loads(pickle.dumps(model)).predict(X, return_std=True)
+    close(mean, y, 1e-4)
+    assert (std < 1).all()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime import Graph, Ref, current_backend, require_memory
+from .._runtime import Graph, Ref, current_backend
 from .._typing import Array
 from ..linalg._factor import INLINE_FLOPS
 from ..linalg._layout import cut
@@ -68,15 +68,6 @@ def variance(quantity: Value, solution: Solution, queries: Array) -> Array:
         graph, posterior, _, jobs = _prepare(quantity, solution, queries[rows])
         parts += graph.run(posterior.variances(*jobs))[0]
     return np.concatenate(parts)
-
-
-def require_covariance_room(m: int, n: int, n_targets: int) -> None:
-    """Refuse a covariance of m queries, given n local rows, that would not fit."""
-    require_memory(
-        8.0 * m * ((1 + n_targets) * m + n),
-        f"The covariance of {m:,} queries",
-        "Ask for return_std instead, or pass fewer rows at a time.",
-    )
 
 
 def covariance(quantity: Value, solution: Solution, queries: Array) -> Array:

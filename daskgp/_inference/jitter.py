@@ -1,23 +1,12 @@
 """Telling a Cholesky failure that is only rounding from one that is a fault."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from .._typing import Array
+from .matrix import MOST_JITTER, relative_jitters
 from .problem import Evaluation, Problem
 
-_MOST = 1e-8  # Relative to the diagonal. Rounding cannot explain more.
 _PROBE_ROWS = 1000
-
-
-def relative_jitters(n: int) -> Iterator[float]:
-    """Yield growing jitters, from the rounding error of n terms up to the limit."""
-    jitter = 10 * max(n, 10) * float(np.finfo(np.float64).eps)
-    while jitter < _MOST:
-        yield jitter
-        jitter *= 100
-    yield _MOST
 
 
 def solve_with_jitter(problem: Problem, name: str) -> tuple[Evaluation, float]:
@@ -35,7 +24,7 @@ def solve_with_jitter(problem: Problem, name: str) -> tuple[Evaluation, float]:
             if solved := problem.with_jitter(relative * size).solve():
                 return solved, relative * size
         cause = (
-            f"Adding {_MOST:g} of its diagonal did not help, so rounding is not the "
+            f"Adding {MOST_JITTER:g} of its diagonal did not help, so rounding is not the "
             "cause. Check that the kernel is a valid covariance for these inputs."
         )
     raise np.linalg.LinAlgError(
@@ -51,7 +40,7 @@ def _evident_fault(upper: Array, size: float) -> str | None:
             "rescale features that are large enough to overflow."
         )
     smallest = np.linalg.eigvalsh(upper, UPLO="U")[0]
-    if smallest < -_MOST * abs(size):
+    if smallest < -MOST_JITTER * abs(size):
         return (
             f"It has an eigenvalue of {smallest:.3g}, far beyond rounding, so the "
             "kernel is not a valid covariance for these inputs and more noise would "

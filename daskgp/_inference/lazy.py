@@ -1,14 +1,16 @@
 """Predictions for Dask queries, as Dask arrays that hold on to the model they used."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 
-from .._runtime import LazyGraph, Ref
+from .._runtime import LazyGraph, Ref, current_backend
 from .._typing import Array
+from . import eager
 from .posterior import Posterior, batches
 from .quantities import Expansion, Value
 from .solution import Solution
@@ -72,14 +74,15 @@ def _prepare(
 
 def variance(quantity: Value, solution: Solution, queries: da.Array) -> da.Array:
     """Return the predictive variances, in the chunks of the queries."""
+    backend = current_backend()
+    if solution.factor.built().is_elsewhere(backend) and not backend.is_cluster:
+        # The factor may not fit in this process, so the queries go to it.
+        function = partial(eager.variance, quantity, solution)
+        return _by_block("variance", function, (quantity.width,), queries)
     graph, posterior, blocks, sizes = _prepare(quantity, solution, queries)
     results = {(q, 0): ref for q, ref in enumerate(posterior.variances(blocks, sizes))}
     array = graph.array("variance", results, (sizes, (quantity.width,)))
     return array.rechunk({0: queries.chunks[0]})
-
-
-def require_covariance_room(m: int, n: int, n_targets: int) -> None:
-    """Refuse nothing: the caller may well compute only a part of a lazy result."""
 
 
 def covariance(quantity: Value, solution: Solution, queries: da.Array) -> da.Array:

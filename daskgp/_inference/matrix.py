@@ -1,13 +1,24 @@
 """The covariance of the training targets, as a source of tiles."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .._runtime import Graph, Ref
 from .._typing import Array
 from ..kernels._covariance import Covariance
+
+MOST_JITTER = 1e-8  # Relative to the diagonal. Rounding cannot explain more.
+
+
+def relative_jitters(n: int) -> Iterator[float]:
+    """Yield growing jitters, from the rounding error of n terms up to the limit."""
+    jitter = 10 * max(n, 10) * float(np.finfo(np.float64).eps)
+    while jitter < MOST_JITTER:
+        yield jitter
+        jitter *= 100
+    yield MOST_JITTER
 
 
 def _diagonal_tile(covariance: Covariance, X: Array, noise: Array) -> Array:
@@ -46,6 +57,12 @@ class TrainingCovariance:
             return graph.inner(_lower_tile, self.covariance, X[i], X[j])
 
         return tile
+
+    def padded(self) -> Iterator["TrainingCovariance"]:
+        """Yield the matrix with more and more jitter, up to the limit."""
+        size = self.mean_diagonal()
+        for relative in relative_jitters(len(self)):
+            yield replace(self, noise=self.noise + relative * size)
 
     def mean_diagonal(self) -> float:
         """Return the average variance, to which jitter is relative."""

@@ -77,7 +77,7 @@ class Problem:
         return [
             Solution(
                 K,
-                TiledFactor(K, self.block_size),
+                TiledFactor(K, self.block_size, exists=True),
                 self.H,
                 alpha[:, targets],
                 None if beta is None else beta[:, targets],

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._runtime import require_memory
 from .._scaling import TargetScaling
 from .._typing import Array
 from ..kernels._covariance import Covariance
@@ -90,9 +91,11 @@ class Process:
 
     def require_room(self, queries: Any) -> None:
         """Refuse queries whose joint covariance would not fit in memory."""
-        n = len(self.solutions[0].K) if self.solutions else 0
-        _engine(queries).require_covariance_room(
-            len(queries), n, len(self.scaling.scale)
+        m, n = len(queries), len(self.solutions[0].K) if self.solutions else 0
+        require_memory(
+            8.0 * m * ((1 + len(self.scaling.scale)) * m + n),
+            f"The covariance of {m:,} queries",
+            "Ask for return_std instead, or pass fewer rows at a time.",
         )
 
     def _covariances(self, value: Value, queries: Any) -> list[Any]:

@@ -1,10 +1,12 @@
 """Correlated draws from a covariance that rounding may have left indefinite."""
 
+from contextlib import suppress
+
 import numpy as np
-import scipy.linalg
 
 from .._typing import Array
-from .jitter import relative_jitters
+from ..linalg import _blas as blas
+from .matrix import relative_jitters
 
 
 def _root(covariance: Array, prior: float) -> Array:
@@ -12,9 +14,9 @@ def _root(covariance: Array, prior: float) -> Array:
     for relative in (0.0, *relative_jitters(len(covariance))):
         padded = covariance.copy()
         padded.reshape(-1)[:: len(padded) + 1] += relative * prior
-        R, info = scipy.linalg.lapack.dpotrf(padded.T, lower=True, overwrite_a=True)
-        if info == 0:
-            return R
+        with suppress(np.linalg.LinAlgError):
+            blas.cholesky(padded.T)
+            return np.triu(padded).T
     values, vectors = np.linalg.eigh(covariance)
     if not values[0] >= -1e-4 * prior:
         raise np.linalg.LinAlgError(

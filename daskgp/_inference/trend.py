@@ -33,14 +33,21 @@ class Trend:
                 )
             return H.reshape(len(X), -1)
         ones = np.ones((len(X), 1))
-        return ones if self.kind == "constant" else np.hstack([ones, X - self.origin])
+        if self.kind == "constant":
+            return ones
+        offsets = X - self.origin
+        # In a column with no spread, a difference that is only rounding has no slope.
+        noise = (self.spread == 0) & (np.abs(offsets) <= 1e-14 * np.abs(self.origin))
+        return np.hstack([ones, np.where(noise, 0.0, offsets)])
 
     def slopes(self, X: Array) -> Array:
         """Return dh/dx, of shape (samples, features, basis functions)."""
-        steps = self.spread * _STEP if callable(self.kind) else self.spread
+        steps = np.broadcast_to(np.where(self.spread > 0, self.spread, 1.0), X.shape)
+        if callable(self.kind):  # Smaller near zero, where logarithms and roots bend.
+            steps = _STEP * np.clip(np.abs(X), 1e-3 * steps, steps)
         columns = []
-        for f, step in enumerate(np.diag(np.where(steps > 0, steps, _STEP))):
-            above, below = X + step, X - step
+        for f, axis in enumerate(np.eye(X.shape[1])):
+            above, below = X + steps * axis, X - steps * axis
             columns.append((self(above) - self(below)) / (above - below)[:, [f]])
         return np.stack(columns, axis=1)
 

@@ -1,6 +1,7 @@
 """What runs a graph and holds its results."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from .graph import Graph, Ref
 from .resources import free_disk, free_memory, spill_folder
@@ -12,6 +13,7 @@ class Backend:
     n_threads = 1
     n_owners = 1
     is_cluster = False
+    client: Any = None  # The ``distributed`` client, on a cluster.
 
     def graph(self) -> Graph:
         """Return an empty graph."""

@@ -17,7 +17,6 @@ class Progress(NamedTuple):
     """How far a search has come."""
 
     theta: Array
-    value: float
     n_iter: int
     history: list[dict[str, Any]]
 
@@ -51,7 +50,7 @@ class Checkpoint:
             step | {"theta": np.array(step["theta"])} for step in saved["history"]
         ]
         theta = np.array(saved["theta"])
-        return Progress(theta, saved["value"], saved["n_iter"], history)
+        return Progress(theta, saved["n_iter"], history)
 
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(

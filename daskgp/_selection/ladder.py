@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._runtime import stage
+from .._scaling import centre_and_spread
 from .._typing import Array
 from .objective import Data, Record, Space, Spread, Step
 from .optimizer import optimise
@@ -47,7 +48,7 @@ def _coordinates(data: Data, theta: Array) -> Array:
     precision = data.covariance.at(theta).precision()
     if np.any(precision):
         return data.X * np.sqrt(precision)
-    spread = data.X.std(axis=0)
+    spread = centre_and_spread(data.X)[1]
     return data.X / np.where(spread > 0, spread, 1.0)
 
 

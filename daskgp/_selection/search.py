@@ -99,7 +99,7 @@ class Search:
         if self.settings.checkpoint and (saved := self.settings.checkpoint.load()):
             self.history.entries[:] = saved.history[:-1]
             self.history.started -= saved.history[-1]["seconds"]
-            return self._climb([saved.theta], tol, saved.n_iter)
+            return self._climb([self.space.clip(saved.theta)], tol, saved.n_iter)
         # Rival optima are told apart at a loose tolerance. Only the best is polished.
         best, loose = None, max(tol, _LOOSE)
         for candidates in self._finalists(own, is_chosen):
@@ -132,10 +132,10 @@ class Search:
         self._continue(climb, tol, lambda theta: (theta > on + 1.5)[is_off].all())
         return climb if climb.point.value > best.point.value else None
 
-    def _guess(self, reach: float = 1.0) -> Array:
-        return self.space.clip(
-            self.data.covariance.guess(self.scales._replace(reach=reach))
-        )
+    def _guess(self, reach: float = 1.0, fine: bool = False) -> Array:
+        spread = self.scales.fine if fine else self.scales.spread
+        scales = self.scales._replace(reach=reach, spread=spread)
+        return self.space.clip(self.data.covariance.guess(scales))
 
     def _restarts(self, near_data: bool) -> list[Array]:
         """Draw random starts: anywhere within bounds, or near the data's scales."""
@@ -162,7 +162,10 @@ class Search:
             found = self._ladder(restarts) if restarts else []
             return [[own], *([theta] for theta in found[: None if is_small else 1])]
 
-        starts = _distinct([own, *map(self._guess, _REACHES), *self._restarts(True)])
+        guesses = [self._guess(reach) for reach in _REACHES]
+        if (self.scales.fine < self.scales.spread).any():
+            guesses += [self._guess(reach, fine=True) for reach in _REACHES]
+        starts = _distinct([own, *guesses, *self._restarts(near_data=True)])
         if init in ("auto", "local"):
             found = self._ladder(starts)
         else:
@@ -185,7 +188,7 @@ class Search:
         stage(f"Search on all {n:,} rows, step {climb.n_iter + 1}")
         if self.settings.checkpoint and value >= self._best_saved:
             self._best_saved = value
-            progress = Progress(climb.theta, value, climb.n_iter, self.history.entries)
+            progress = Progress(climb.theta, climb.n_iter, self.history.entries)
             self.settings.checkpoint.save(progress)
 
     def _climb(

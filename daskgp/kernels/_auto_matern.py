@@ -114,14 +114,18 @@ class AutoMatern(StationaryKernelMixin, Kernel):
                 varies, math.sqrt(varies.sum()), _RANGES["length_scale"][1]
             )
             self.length_scale = unit * reach
+        extent = np.column_stack([np.where(varies, scales.fine, 1.0), unit])
         if np.size(self.length_scale) != len(unit):
-            unit = np.array([math.hypot(*unit)])
-        units: dict[str, Any] = dict.fromkeys(_RANGES, scales.variance)
-        for name, size in (units | {"length_scale": unit}).items():
+            extent = np.sqrt((extent**2).sum(axis=0, keepdims=True))
+        if self.length_scale_bounds is None:
+            self.length_scale_bounds = extent * _RANGES["length_scale"]
+        for name in ("amplitude", "noise_level"):
             if getattr(self, name) is None:
-                setattr(self, name, size * _UNIT_VALUES[name])
+                setattr(self, name, scales.variance * _UNIT_VALUES[name])
             if getattr(self, f"{name}_bounds") is None:
-                setattr(self, f"{name}_bounds", np.multiply.outer(size, _RANGES[name]))
+                setattr(
+                    self, f"{name}_bounds", np.multiply(scales.variance, _RANGES[name])
+                )
 
     def __call__(
         self, X: Array, Y: Array | None = None, eval_gradient: bool = False

@@ -36,7 +36,8 @@ class Covariance:
 
     def guess(self, scales: Scales) -> Array:
         """Return a theta that suits the data's scales."""
-        return np.log(self._root.guess(scales))
+        with np.errstate(divide="ignore"):  # A value of 0 is raised to its bound later.
+            return np.log(self._root.guess(scales))
 
     def precision(self) -> Array | float:
         """Return 1 / (shortest length scale)^2 by feature, or 0 if unknown."""

@@ -32,8 +32,10 @@ class Columns:
 
     def scales(self, scales: Scales) -> Scales:
         """Return the data's scales in the new coordinates."""
-        spread = scales.spread[list(self.positions)]
-        return scales._replace(X=self(scales.X), spread=spread)
+        kept = list(self.positions)
+        return Scales(
+            self(scales.X), scales.spread[kept], scales.fine[kept], *scales[3:]
+        )
 
     def pull_precision(self, precision: Array | float) -> Array | float:
         """Return a precision in the old coordinates."""
@@ -71,9 +73,8 @@ class Sphere:
     def scales(self, scales: Scales) -> Scales:
         """Return the data's scales in the new coordinates."""
         points = self(scales.X)
-        return scales._replace(
-            X=points, spread=points.std(axis=0) * scales.spread.any()
-        )
+        spread = points.std(axis=0) * scales.spread.any()
+        return Scales(points, spread, spread, *scales[3:])
 
     def pull_precision(self, precision: Array | float) -> Array | float:
         """Return a precision per square degree, as at the equator."""

@@ -6,18 +6,22 @@ Triangular operands are lower, and their upper parts are never read.
 """
 
 import ctypes
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numba.extending import get_cython_function_address
 
+from .._runtime.blas_threads import one_blas_thread
 from .._typing import Array
 
 # OpenBLAS's triangular routines run at 25% to 75% of the rate of its matrix product.
 # Halving a triangle until it is this small moves most of their work into products.
 _SOLVE_LEAF = 96
 _INVERT_LEAF = 64
+# OpenBLAS 0.3.30's threaded Cholesky crashes the process on very large matrices.
+_THREADED_ROWS = 8192
 
 
 def _bind(library: str, name: str, n_arguments: int) -> Any:
@@ -73,7 +77,8 @@ def _operand(a: Array) -> tuple[Array, bytes]:
 
 def _lapack(routine: Any, a: Array, *flags: bytes) -> None:
     info = ctypes.c_int()
-    routine(b"L", *flags, _int(len(a)), *_matrix(a), ctypes.byref(info))
+    with one_blas_thread() if len(a) > _THREADED_ROWS else nullcontext():
+        routine(b"L", *flags, _int(len(a)), *_matrix(a), ctypes.byref(info))
     if info.value:
         raise np.linalg.LinAlgError(f"LAPACK stopped with info = {info.value}.")
 

@@ -1,8 +1,9 @@
 """A Cholesky factor in tiles: where they are, how long they live, how they return."""
 
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -34,6 +35,10 @@ class Matrix(Protocol):
 
     def source(self, graph: Graph, rows: list[slice]) -> Callable[[int, int], Ref]:
         """Return the ``source`` that ``Triangle.factorise`` takes."""
+        ...
+
+    def padded(self) -> Iterator["Matrix"]:
+        """Yield the matrix with more on its diagonal, as far as rounding can explain."""
         ...
 
 
@@ -72,7 +77,15 @@ class TiledFactor:
     stay there until this object is released or dropped.
     """
 
-    def __init__(self, matrix: Matrix, block_size: int | None, inline: bool = False):
+    def __init__(
+        self,
+        matrix: Matrix,
+        block_size: int | None,
+        inline: bool = False,
+        exists: bool = False,
+    ) -> None:
+        """``exists`` says that the matrix has been factorised before."""
+        self._exists = exists
         self._matrix = matrix
         self._block_size = block_size
         self._inline = inline
@@ -88,22 +101,45 @@ class TiledFactor:
         with self._lock:
             if (built := self._alive()) is None:
                 self._built = None
-                built = self._built = self._build()
+                built = self._built = (
+                    self._rebuild() if self._exists else self._build(self._matrix)
+                )
+                self._exists = True
             return built
 
     def release(self) -> None:
         """Free the tiles, once no lazy result refers to them."""
         self._built = None
 
-    def _build(self) -> "Built":
-        n = len(self._matrix)
+    def _rebuild(self) -> "Built":
+        # Other tiles round differently, which a nearly singular matrix may not survive.
+        with suppress(np.linalg.LinAlgError):
+            return self._build(self._matrix)
+        for matrix in self._matrix.padded():
+            with suppress(np.linalg.LinAlgError):
+                built = self._build(matrix)
+                warnings.warn(
+                    "The kernel matrix is singular to rounding, and rebuilding its factor "
+                    "took a little jitter. Means are unchanged. Add a WhiteKernel or raise "
+                    "alpha for spreads that reproduce.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+                return built
+        raise np.linalg.LinAlgError(
+            "The kernel no longer gives a positive definite matrix. If its code has "
+            "changed since the model was fitted, fit again."
+        )
+
+    def _build(self, matrix: Matrix) -> "Built":
+        n = len(matrix)
         if self._inline:
             backend, rows = INLINE, cut(n, _INLINE_TILE)
         else:
             with room_for_factors(n, 1):
                 backend, rows = arrange(n, self._block_size)
         triangle = Triangle(backend.graph(), [s.stop - s.start for s in rows], {})
-        log_dets = triangle.factorise(self._matrix.source(triangle.graph, rows))
+        log_dets = triangle.factorise(matrix.source(triangle.graph, rows))
         return Built(backend, triangle, log_dets, 0.0, self._inline)
 
     def extended(self, matrix: Matrix) -> "TiledFactor":
@@ -115,6 +151,11 @@ class TiledFactor:
         factor, built = TiledFactor(matrix, self._block_size), self._alive()
         if built is None or len(matrix) > 2 * built.n:
             return factor  # Starting afresh costs about the same, and tiles better.
+        if (
+            not built.backend.is_cluster
+            and arrange(len(matrix), self._block_size)[0].is_cluster
+        ):
+            return factor  # It has outgrown this process.
         most = self._block_size or max(*built.sizes, INLINE_ROWS)
         growth = factor_bytes(len(matrix)) - factor_bytes(built.n)
         if (
@@ -133,7 +174,7 @@ class TiledFactor:
             triangle.owners[-1] = len(built.sizes) % graph.n_owners
             log_dets = triangle.extend(matrix.source(graph, triangle.rows()), most)
             built = Built(built.backend, triangle, log_dets, built.log_det, False)
-        factor._built = built
+        factor._built, factor._exists = built, True
         return factor
 
 
@@ -171,10 +212,27 @@ class Built:
             backend = current_backend(allow_cluster=False)
         return Triangle(backend.graph(), self.sizes, self.L, self.owners)
 
+    def is_elsewhere(self, backend: Backend) -> bool:
+        """Say whether the tiles are on a cluster that is not this backend's."""
+        return self.backend.is_cluster and self.backend.client is not backend.client
+
+    def _fetch(self, index: tuple[int, int]) -> Array:
+        return self.L[index].result()
+
     def lazy_triangle(self) -> Triangle:
-        """Return the tiles within a new lazy graph."""
-        graph = LazyGraph(current_backend().n_threads)
-        L = {index: graph.share(tile) for index, tile in self.L.items()}
+        """Return the tiles within a new lazy graph, for the current scheduler."""
+        backend = current_backend()
+        graph, carrier = LazyGraph(backend.n_threads), backend.graph()
+        L = {}
+        for index, tile in self.L.items():
+            if self.is_elsewhere(backend):
+                if not backend.is_cluster:
+                    L[index] = graph.task(("fetch", *index), self._fetch, index)
+                    continue
+                tile = self._fetch(index)
+            if isinstance(tile, np.ndarray):
+                tile = carrier.share(tile, index[0])
+            L[index] = graph.share(tile)
         return Triangle(graph, self.sizes, L)
 
     def solve(self, B: Array) -> Array:

@@ -266,3 +266,34 @@ def test_components_equal_the_dense_posterior_of_each_term(trend):
         variance = prior - (cross * np.linalg.solve(K, cross.T).T).sum(axis=1)
         np.testing.assert_allclose(mean[:, c], cross @ np.linalg.solve(K, Y), atol=1e-4)
         np.testing.assert_allclose(std[:, c, 0] ** 2, variance, atol=1e-4)
+
+
+def test_a_row_that_alone_fixes_a_coefficient_has_no_held_out_prediction():
+    X, y = sine()
+    model = fixed(ard(2), trend="linear").fit(np.c_[X, np.arange(60) == 7], y)
+    with pytest.warns(RuntimeWarning, match=r"Rows \[7\]"):
+        mean, std = model.loo_predict(return_std=True)
+    assert (
+        list(np.flatnonzero(np.isnan(mean)))
+        == list(np.flatnonzero(np.isinf(std)))
+        == [7]
+    )
+
+
+def test_a_column_that_varies_only_by_rounding_has_no_slope():
+    X, y = sine()
+    X = np.c_[X, np.tile([0.1 + 0.2, 0.3], 30)]
+    assert fixed(ard(2), trend="linear").fit(X, y).trend_coef_[2] == pytest.approx(0)
+
+
+def test_new_rows_remember_an_alpha_per_row():
+    X, y = table(20)
+    model = fixed(alpha=np.linspace(1, 2, 20)).fit(X, y).set_params(alpha=0.1)
+    with pytest.raises(ValueError, match="per row"):
+        model.partial_fit(X, y)
+
+
+def test_a_growing_model_moves_to_the_cluster(on_cluster):
+    X, y = table(24)
+    model = fixed().fit(X[:16], y[:16]).partial_fit(X[16:], y[16:])
+    assert model._model.process.solutions[0].factor.built().backend.is_cluster

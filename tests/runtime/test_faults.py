@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, WorkerPlugin
@@ -171,8 +172,11 @@ def test_a_factor_larger_than_memory_spills_and_cleans_up(
         model = fixed(210).fit(X, y)
         assert bytes_on_disk() > 8e6
         close(model.predict(QUERIES, return_std=True), expected)
+        lazy = model.predict(da.from_array(QUERIES, chunks=200), return_std=True)
+        close(dask.compute(*lazy), expected)
+        close(model.L_[0, 0].compute(), np.sqrt(ard()(X[:1])[0, 0]))
         assert np.isfinite(model.log_marginal_likelihood(ard().theta, True)[1]).all()
-    del model
+    del model, lazy
     gc.collect()
     eventually(lambda: not list(tmp_path.iterdir()))
 

@@ -118,7 +118,9 @@ def test_the_budget_counts_steps_and_no_point_is_factorised_twice(monkeypatch):
     ).kernel_.theta == pytest.approx(ard().theta)
     built, build = [], _factor.TiledFactor._build
     monkeypatch.setattr(
-        _factor.TiledFactor, "_build", lambda f: built.append(build(f)) or built[-1]
+        _factor.TiledFactor,
+        "_build",
+        lambda *args: built.append(build(*args)) or built[-1],
     )
     model = GP(ard(), init="kernel", max_iter=3).fit(X, y)
     model.predict(X, return_std=True)
@@ -301,3 +303,41 @@ def test_subsets_repeat_no_row_and_follow_a_power_law():
     close(np.exp(extrapolate(sizes, thetas, 10_000)), [3 * 10_000**-0.2, 5.0])
     with pytest.raises(ValueError, match="k1 <= k2"):
         Subsets(k1=0.5, k2=0.2)
+
+
+@pytest.mark.parametrize("kind", ["two sessions a year apart", "a sentinel value"])
+def test_gaps_and_outliers_in_a_feature_do_not_hide_the_signal(kind):
+    r = np.random.default_rng(0)
+    t = r.uniform(0, 300, 400)
+    y = np.sin(t / 10) + 0.1 * r.normal(size=400)
+    if kind == "a sentinel value":
+        t[0] = 2**31 - 1
+    else:
+        t += 1.7e9 + 365 * 86400 * (np.arange(400) % 2)
+    assert GP().fit(t[:300, None], y[:300]).score(t[300:, None], y[300:]) > 0.95
+
+
+def test_a_steep_trend_does_not_hide_the_signal():
+    X, y = sine()
+    model = GP(trend="linear").fit(X, y + 1e4 * X[:, 0])
+    assert model.noise_variance_ == pytest.approx(0.01, rel=0.3)
+
+
+@pytest.mark.parametrize("size", [200.0, 300.0])
+def test_a_row_known_to_be_wild_does_not_hide_the_signal(size):
+    (X, y), noise = sine(), np.full(60, 0.01)
+    y[5], noise[5] = size, size**2
+    assert GP().fit(X, y, noise_variance=noise).score(SINE_GRID, CLEAN_SINE) > 0.98
+
+
+def test_constant_targets_and_single_rows_teach_nothing():
+    X, y = sine()
+    both = GP().fit(X, np.column_stack([y, np.ones((60, 3))]))
+    close(both.noise_variance_[0], GP().fit(X, y).noise_variance_, 1e-3)
+    assert GP().fit(X[:1], y[:1]).predict([[100.0]], return_std=True)[1] > 0.3
+
+
+def test_a_warm_start_refuses_a_rearranged_kernel():
+    model = GP(C() * k.RBF() + White(), warm_start=True).fit(*sine())
+    with pytest.raises(ValueError, match="warm_start"):
+        model.set_params(kernel=White() + C() * k.RBF()).fit(*sine())
