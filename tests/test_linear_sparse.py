@@ -79,15 +79,18 @@ def test_hot_keys_are_those_that_every_partition_expects_in_every_round():
 @pytest.mark.usefixtures("on_cluster")
 def test_reported_bytes_are_those_that_workers_send(cluster, policy):
     X, y = skewed_problem(30_000, 40_000, width=20)
-    reported, counted = [], []
-    for epochs in (1, 3):  # The difference leaves out the routes and the result.
-        with bytes_sent(cluster) as sent, pytest.warns(UserWarning, match="max_iter"):
-            model = fit(
-                X, y, n_partitions=2, max_iter=epochs, parameter_management=policy
-            )
-        reported.append(model.communication_.parameter_bytes)
-        counted.append(sent.total)
-    assert np.diff(counted) == pytest.approx(np.diff(reported), rel=0.1)
+    common = {"n_partitions": 2, "tol": None, "parameter_management": policy}
+
+    def counted_and_reported(epochs):
+        with bytes_sent(cluster) as sent:
+            model = fit(X, y, max_iter=epochs, **common)
+        return sent.total, model.communication_.parameter_bytes
+
+    # A task that an idle worker steals only adds bytes, so take the least of several.
+    short, long = (min(counted_and_reported(n) for _ in range(3)) for n in (1, 5))
+    # The difference leaves out the routes and the result.
+    counted, reported = np.subtract(long, short)
+    assert counted == pytest.approx(reported, rel=0.1)
 
 
 @pytest.mark.parametrize("level", LEVELS)
