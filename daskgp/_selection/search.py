@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ from .._runtime import stage
 from .._typing import Array
 from ..kernels._nodes import Role, Scales
 from .checkpoint import Checkpoint, Progress
+from .copies import allowance, without_copies
 from .ladder import FIRST_ROWS, climb_ladder
 from .objective import Data, Space, Spread, Step
-from .optimizer import Climb, ascend, begin
+from .optimizer import Climb, ascend, begin, optimise
 from .prior import with_prior
 from .subsets import Subsets, subset_starts
 
@@ -150,31 +151,47 @@ class Search:
             for _ in range(self.settings.n_restarts)
         ]
 
-    def _ladder(self, starts: list[Array]) -> list[Array]:
+    def _ladder(self, data: Data, starts: list[Array]) -> list[Array]:
         arguments = self._guess(), self.space, self.spread, self.history.record
-        return climb_ladder(self.data, starts, *arguments)
+        return climb_ladder(data, starts, *arguments)
 
     def _finalists(self, own: Array, is_chosen: bool) -> list[list[Array]]:
         """Return groups of thetas. The best of each group climbs on all the data."""
         init, is_small = self.settings.init, len(self.data) <= _FEW_ROWS
         if init == "kernel":
             restarts = self._restarts(near_data=False)
-            found = self._ladder(restarts) if restarts else []
+            found = self._ladder(self.data, restarts) if restarts else []
             return [[own], *([theta] for theta in found[: None if is_small else 1])]
 
         guesses = [self._guess(reach) for reach in _REACHES]
         if (self.scales.fine < self.scales.spread).any():
             guesses += [self._guess(reach, fine=True) for reach in _REACHES]
         starts = _distinct([own, *guesses, *self._restarts(near_data=True)])
+        is_noise = self.space.by_role({Role.NOISE: 1.0}) > 0
+        distinct = without_copies(self.data.X, self.data.Y) if is_noise.any() else None
+        data = self.data if distinct is None else self.data.subset(distinct)
         if init in ("auto", "local"):
-            found = self._ladder(starts)
+            found = self._ladder(data, starts)
         else:
             subsets = init if isinstance(init, Subsets) else Subsets()
             arguments = self.space, self.spread, self.history.record
-            found = subset_starts(
-                self.data, starts, subsets, self.settings.rng, *arguments
-            )
+            found = subset_starts(data, starts, subsets, self.settings.rng, *arguments)
             is_small = False
+        if distinct is not None:
+            if len(data) <= FIRST_ROWS:  # There was no ladder to estimate the noise.
+                climbs = (
+                    optimise(data.solve, [t], self.space, 50, _LOOSE) for t in found
+                )
+                ends = sorted((s[-1] for s in climbs if s), key=lambda end: -end.value)
+                found = [end.theta for end in ends] or found
+            floor = self.space.clip(found[0] - allowance(len(self.data), len(data)))
+            self.space = replace(
+                self.space, lower=np.where(is_noise, floor, self.space.lower)
+            )
+            found, own = (
+                [self.space.clip(theta) for theta in found],
+                self.space.clip(own),
+            )
         if is_chosen:
             # Small blocks can miss what the user knows, such as a long period.
             is_period = self.space.by_role({Role.PERIOD: 1.0}) > 0

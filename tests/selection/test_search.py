@@ -13,6 +13,7 @@ from sklearn.metrics import r2_score
 
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp import Subsets
+from daskgp._selection.copies import without_copies
 from daskgp._selection.ladder import local_blocks
 from daskgp._selection.optimizer import _maximise_quadratic
 from daskgp._selection.subsets import draw_subsets, extrapolate
@@ -341,3 +342,17 @@ def test_a_warm_start_refuses_a_rearranged_kernel():
     model = GP(C() * k.RBF() + White(), warm_start=True).fit(*sine())
     with pytest.raises(ValueError, match="warm_start"):
         model.set_params(kernel=White() + C() * k.RBF()).fit(*sine())
+
+
+@pytest.mark.parametrize("n", [100, 600])
+def test_copied_rows_do_not_drive_the_noise_to_zero(n):
+    X, y = table(n, noise=0.3)
+    model = GP().fit(np.vstack([X, X[: n // 2]]), np.append(y, y[: n // 2]))
+    assert 0.02 < model.noise_variance_ < 0.15
+
+
+def test_repeats_that_disagree_are_not_copies():
+    X = np.array([[1.0], [2.0], [1.0], [2.0], [2.0], [3.0]])
+    Y = np.array([[5.0], [6.0], [5.0], [6.0], [7.0], [5.0]])
+    assert list(without_copies(X, Y)) == [0, 1, 3, 4, 5]
+    assert without_copies(X[1:], Y[1:]) is None
