@@ -33,6 +33,9 @@ class Triangle:
         self.graph = graph
         self.sizes = list(sizes)
         self.L = L
+        self._inverses: list[
+            Ref
+        ] = []  # Of the diagonal tiles, once they are needed anyway.
         self.owners = [
             owners[i] if i < len(owners) else row_owner(i, len(sizes), graph.n_owners)
             for i in range(len(sizes))
@@ -161,6 +164,12 @@ class Triangle:
             for k in range(j + 1)
         ]
 
+    def _divided(self, i: int, B: Ref, transpose: bool) -> tuple[Any, ...]:
+        """Return the call for L[i, i]^-1 B, or L[i, i]^-T B. A product is the faster."""
+        if self._inverses:
+            return tiles.multiply, B, self._inverses[i], transpose
+        return tiles.solve, B, self.L[i, i], transpose
+
     def forward(
         self,
         source: Callable[[int], Ref],
@@ -184,10 +193,7 @@ class Triangle:
             )
             X[i] = self.graph.task(
                 ("forward", i),
-                tiles.solve,
-                B,
-                L[i, i],
-                False,
+                *self._divided(i, B, False),
                 owner=owner,
                 cost=width * b[i] * (2 * sum(b[first:i]) + b[i]),
                 after=after if i == first else None,
@@ -219,10 +225,7 @@ class Triangle:
                 sums.append(graph.task(label, tiles.identity, part, owner=owner))
             X[i] = graph.task(
                 ("backward", i),
-                tiles.solve,
-                graph.inner(tiles.add, *sums),
-                L[i, i],
-                True,
+                *self._divided(i, graph.inner(tiles.add, *sums), True),
                 owner=home,
                 cost=width * b[i] * (2 * sum(b[i + 1 :]) + b[i]),
             )
@@ -231,20 +234,23 @@ class Triangle:
     def inverse_factor_column(self, j: int, after: Ref = None) -> dict[int, Ref]:
         """Return tiles i >= j of column j of L^-1. Tile j's upper part is undefined."""
         graph, L = self.graph, self.L
-        corner = graph.task(
-            ("invert", j),
-            tiles.invert,
-            graph.inner(tiles.copy, L[j, j]),
-            owner=self.owners[j],
-            cost=self.sizes[j] ** 3 / 3,
-            after=after,
-        )
+        self._inverses = self._inverses or [
+            graph.task(
+                ("invert", i),
+                tiles.invert,
+                graph.inner(tiles.copy, L[i, i]),
+                owner=self.owners[i],
+                cost=size**3 / 3,
+            )
+            for i, size in enumerate(self.sizes)
+        ]
+        corner = self._inverses[j]
 
         def source(i: int) -> Ref:
             tile = graph.inner(tiles.copy, L[i, j], "C")
             return graph.inner(tiles.negated_product, tile, corner)
 
-        return {j: corner} | self.forward(source, self.sizes[j], first=j + 1)
+        return {j: corner} | self.forward(source, self.sizes[j], j + 1, after)
 
     def inverse_column(self, j: int, after: Ref = None) -> dict[int, Ref]:
         """Return tiles i >= j of column j of (L L^T)^-1. Tile j is a lower triangle.

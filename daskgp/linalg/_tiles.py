@@ -126,6 +126,12 @@ def solve(B: Array, L: Array, transpose: bool) -> Array:
     return B
 
 
+def multiply(B: Array, M: Array, transpose: bool) -> Array:
+    """Return M B, or M^T B, for a lower triangular M."""
+    blas.multiply(M, B, transpose)
+    return B
+
+
 def log_determinant(L: Array | None) -> float:
     """Return log det(L L^T), or NaN after a breakdown."""
     return np.nan if L is None else 2.0 * float(np.log(L.diagonal()).sum())
