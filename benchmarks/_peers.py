@@ -22,7 +22,7 @@ def gpy_model(X, y):
 
 
 def gpy_fixed_fit(X, y):
-    """Return GPy's posterior at fixed values, without the gradient that it would add."""
+    """Return GPy's posterior: its least work, which still includes the inverse."""
     import GPy
 
     kernel = GPy.kern.Matern52(X.shape[1], ARD=True)
@@ -51,19 +51,18 @@ class Torch:
         self.model.double()
         matern.lengthscale, self.model.kernel.outputscale = 1.0, 1.0
         self.model.likelihood.noise = NOISE
-        self._mll = gpytorch.mlls.ExactMarginalLogLikelihood(
-            self.model.likelihood, self.model
-        )
-        self._solver = lambda: gpytorch.settings.max_cholesky_size(
+        self.solver = lambda: gpytorch.settings.max_cholesky_size(
             10**9 if cholesky else 800
         )
 
     def likelihood(self, gradient):
         """Return the log marginal likelihood, after computing its gradient if asked."""
         import torch
+        from gpytorch.mlls import ExactMarginalLogLikelihood
 
-        with self._solver(), torch.set_grad_enabled(gradient):
-            value = self._mll(self.model.train()(self.X), self.y) * len(self.y)
+        mll = ExactMarginalLogLikelihood(self.model.likelihood, self.model)
+        with self.solver(), torch.set_grad_enabled(gradient):
+            value = mll(self.model.train()(self.X), self.y) * len(self.y)
             if gradient:
                 value.backward()
         return value.item()
@@ -74,7 +73,7 @@ class Torch:
         import torch
 
         skip = gpytorch.settings.skip_posterior_variances(not return_std)
-        with self._solver(), torch.no_grad(), skip:
+        with self.solver(), torch.no_grad(), skip:
             result = self.model.eval()(torch.tensor(queries))
             return (result.stddev if return_std else result.mean).numpy()
 

@@ -22,14 +22,16 @@ TORCH = {"GPyTorch (Cholesky)": True, "GPyTorch (iterative)": False}
 
 def bare_cholesky(n, repeats):
     """Time LAPACK on all cores, in place on a matrix that is already in memory."""
-    A, best = np.empty((n, n), order="F"), np.inf
+    # OpenBLAS's threaded dpotrf crashes at 20,000 rows, so its rate is taken lower down.
+    size = min(n, 14_000)
+    A, best = np.empty((size, size), order="F"), np.inf
     for _ in range(repeats):
         A.fill(0.5)
         np.fill_diagonal(A, 1.0)
         start = time.perf_counter()
         dpotrf(A, lower=True, overwrite_a=True, clean=False)
         best = min(best, time.perf_counter() - start)
-    return {"seconds": best}
+    return {"seconds": best * (n / size) ** 3}
 
 
 def estimator(library, X, y):
@@ -76,6 +78,7 @@ def prediction(library, X, y, queries):
         model = gpy_model(X, y)
 
         def predict(queries, return_std=False):
+            queries = queries.copy()  # GPy would answer the same array from its cache.
             if return_std:
                 return model.predict(queries)
             return model.kern.K(queries, X) @ model.posterior.woodbury_vector
