@@ -318,7 +318,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination of the predicted mean."""
-        y, mean, weights = inputs.materialise(y, self.predict(X), sample_weight)
+        mean, y, weights = inputs.with_predictions(self, X, y, sample_weight)
         return r2_score(y, mean, sample_weight=weights)
 
     @property

@@ -39,6 +39,41 @@ def materialise(*data: Any) -> tuple[Any, ...]:
     return tuple(o if f is None else f for f, o in zip(frames, others, strict=True))
 
 
+def _is_lazy_table(data: Any) -> bool:
+    return is_lazy(data) and _is_pandas(data)
+
+
+def _bundle(*parts: Any) -> tuple[Any, ...]:
+    return parts
+
+
+def shared_partitions(X: Any, *labels: Any) -> dict[int, list[Any]]:
+    """Return the delayed partitions of a Dask DataFrame and its labels, by ``id``.
+
+    They come from one graph. Optimised apart, each would run its own copy of a merge
+    or shuffle, and the copies can give their rows in different orders.
+    """
+    if not _is_lazy_table(X):
+        return {}
+    like = [d for d in labels if _is_lazy_table(d) and d.npartitions == X.npartitions]
+    bundles = X.map_partitions(
+        _bundle,
+        *like,
+        meta=(None, object),
+        align_dataframes=False,
+        enforce_metadata=False,
+    ).to_delayed()
+    return {id(d): [bundle[i] for bundle in bundles] for i, d in enumerate([X, *like])}
+
+
+def with_predictions(model: Any, X: Any, *labels: Any) -> tuple[Any, ...]:
+    """Return a model's predictions for X and the labels, in memory and row for row."""
+    if _is_lazy_table(X) and any(map(_is_lazy_table, labels)):
+        X, *computed = materialise(X, *labels)  # In one pass, for one order of rows.
+        return materialise(model.predict(X), *computed)
+    return materialise(model.predict(X), *labels)
+
+
 def _where(name: str, column: int, labels: Sequence[Any] | None) -> str:
     return f"Column {column if labels is None else labels[column]!r} of {name}"
 

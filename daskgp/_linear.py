@@ -16,8 +16,8 @@ from ._inputs import (
     feature_attributes,
     is_lazy,
     lazy_features,
-    materialise,
     require_same_features,
+    with_predictions,
 )
 from ._runtime import reporting
 from ._state import SavedState
@@ -236,8 +236,8 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
 
         The parameters are those of ``fit``.
         """
-        y, weights = materialise(y, sample_weight)
-        return r2_score(y, *materialise(self.predict(X)), sample_weight=weights)
+        predictions, y, weights = with_predictions(self, X, y, sample_weight)
+        return r2_score(y, predictions, sample_weight=weights)
 
     def _solve(
         self, X: Any, y: Any, weights: Any, resume: bool, seen: _sgd.Moments | None

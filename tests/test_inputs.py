@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from daskgp import DistributedExactGPRegressor as GP
+from daskgp import ParallelSGDRegressor
 from tests.support import ard, close, table
 
 X, y = table(40)
@@ -169,3 +170,16 @@ def test_a_small_models_factor_reaches_a_cluster_with_no_large_graph(on_cluster)
 def test_a_huge_lazy_covariance_is_refused():
     with pytest.raises(MemoryError, match="1,000,000 queries"):
         fixed().fit(X, y).predict(da.zeros((10**6, 3)), return_cov=True)
+
+
+@pytest.mark.parametrize("model", [GP(), ParallelSGDRegressor()], ids=["GP", "SGD"])
+@pytest.mark.parametrize("step", ["merge", "shuffle"])
+def test_rows_stay_paired_after_a_merge_or_shuffle(model, step):
+    a, b = np.random.default_rng(0).normal(size=(2, 400))
+    rows = pd.DataFrame({"i": range(400), "a": a, "b": b, "y": 2 * a + b})
+    frame = dd.from_pandas(rows, npartitions=4)
+    other = dd.from_pandas(rows[["i"]].assign(c=1.0), npartitions=4)
+    frame = frame.merge(other, on="i") if step == "merge" else frame.shuffle("b")
+    model.fit(frame[["a", "b"]], frame["y"])
+    assert model.score(rows[["a", "b"]], rows["y"]) > 0.999
+    assert model.score(frame[["a", "b"]], frame["y"]) > 0.999

@@ -244,3 +244,13 @@ def test_verbose_shows_the_epoch_and_the_default_is_quiet(capsys):
     assert capsys.readouterr() == ("", "")
     fit(*dense_problem(), verbose=1)
     assert "Epoch 1, loss" in capsys.readouterr().err
+
+
+def test_large_data_with_nearly_equal_timestamps_is_solved():
+    r = np.random.default_rng(0)
+    start, length = 1.7e9 + r.uniform(0, 3e7, 100_000), r.exponential(900, 100_000)
+    others = r.normal(size=(100_000, 10))
+    X = np.column_stack([start, start + length, others])
+    y = length / 300 + others.sum(axis=1) + r.normal(size=100_000)
+    model = ParallelSGDRegressor(random_state=0).fit(X, y)
+    assert np.mean((model.predict(X) - y) ** 2) < 1.02  # The noise alone gives 1.

@@ -17,6 +17,7 @@ from .._inputs import (
     lazy_features,
     materialise,
     require_finite,
+    shared_partitions,
 )
 from .._runtime import INLINE, Backend, Ref, current_backend
 from .._runtime.flow import Flow
@@ -195,12 +196,15 @@ def _from_dask(X: Any, y: Any, weights: Any) -> Chunks:
         lazy_features(X)  # Raises the error that says what X should be.
     if y is None:
         as_targets(y, 0)
-    chunks, lengths = _chunks_of(X)
+    shared = shared_partitions(X, y, weights)
+    chunks, lengths = (shared[id(X)], None) if shared else _chunks_of(X)
 
     def aligned(values: Any, check: Any) -> list[Any]:
         nonlocal lengths
         if values is None or isinstance(values, numbers.Real):
             return [values] * len(chunks)
+        if id(values) in shared:
+            return shared[id(values)]
         if is_lazy(values):
             own, sizes = _chunks_of(values)
             if len(own) == len(chunks) and (not sizes or lengths in (None, sizes)):

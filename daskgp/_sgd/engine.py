@@ -280,7 +280,9 @@ def solve(
 
     n_values = sum(summary.n_values for summary in data.summaries)
     n_keys = min(scaling.n_features, n_values) + 1
-    search = Search(fit.loss, max(fit.loss, scaling.null_loss), n_values, n_keys)
+    search = Search(
+        fit.loss, max(fit.loss, scaling.null_loss), n_values, n_keys, settings.alpha > 0
+    )
     step = StepSize(settings, fit.safe_step, fit.loss)
     losses: list[float] = []
     converged = False

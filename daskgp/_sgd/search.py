@@ -122,16 +122,19 @@ class Search:
     sets the level of their rounding errors. The data stores ``n_values``.
     """
 
-    def __init__(self, loss: float, scale: float, n_values: int, n_keys: int) -> None:
+    def __init__(
+        self, loss: float, scale: float, n_values: int, n_keys: int, is_penalised: bool
+    ) -> None:
         self.loss, self._scale = loss, scale
         # Combine as many earlier moves as cost less than a pass over the data.
         self._depth = min(max(2, max(n_values, _SMALL) // (4 * n_keys)), 100)
         self._curvatures: list[float] = []  # Of the kept moves, the newest first.
         self._gains = [np.inf, np.inf]
         self._steepness = np.inf
-        # The least curvature along any move, on the scaled data. Where epochs cost
-        # little, suspect a flat direction that no move has shown yet.
-        self._flattest = 1e-5 if n_values < _SMALL else 1.0
+        # The least curvature along any move, on the scaled data. Suspect a flat
+        # direction that no move has shown yet, unless epochs are dear and a penalty
+        # already limits what such a direction could gain.
+        self._flattest = 1.0 if is_penalised and n_values >= _SMALL else 1e-5
         self.length = 1.0  # Of the last proposal, the multiple that was best alone.
         self.proposed_loss = loss  # What the last proposal would have reached.
 
