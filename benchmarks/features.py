@@ -15,7 +15,7 @@ from daskgp.kernels import OnColumns, Periodic
 
 from ._data import load, split, standardise
 from ._harness import Run, best_time, options, print_table, print_targets
-from ._peers import NOISE, Torch, gpy_model, sklearn_kernel
+from ._peers import NOISE, Torch, sklearn_kernel
 
 NEW_ROWS, QUERIES = 100, 100
 
@@ -96,9 +96,6 @@ def gpy(X, y, n):
         ],
         "slopes": lambda: matern.gradients_X(alpha.T, queries.copy(), A),
     }
-    if n <= 500:  # This one needs a whole fitted model.
-        model = gpy_model(A, b[:, 0])
-        works["slopes with std"] = lambda: model.predict_jacobian(queries.copy())
     return timings(works, n)
 
 
