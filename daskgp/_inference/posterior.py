@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._runtime import Ref
+from .._runtime import Ref, identity
 from .._typing import Array
 from ..linalg import _tiles as tiles
 from ..linalg._graphs import Triangle, Window
@@ -101,5 +101,5 @@ class Posterior:
                 block = self._triangle.chain(label, prior, step, terms, owner)
                 if b == a:
                     block = graph.inner(_finish_corner, block, variance)
-                blocks[a, b] = graph.task(label, tiles.identity, block, owner=owner)
+                blocks[a, b] = graph.task(label, identity, block, owner=owner)
         return blocks

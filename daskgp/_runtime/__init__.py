@@ -2,7 +2,7 @@
 
 from .backend import INLINE, Backend
 from .choice import current_backend
-from .graph import Graph, Ref
+from .graph import Graph, Ref, identity
 from .lazy import LazyGraph
 from .parallel import ParallelMap
 from .progress import reporting, stage
@@ -16,6 +16,7 @@ __all__ = [
     "ParallelMap",
     "Ref",
     "current_backend",
+    "identity",
     "reporting",
     "require_memory",
     "stage",

@@ -10,7 +10,7 @@ import dask
 from distributed import Client, Future, Scheduler, SchedulerPlugin, as_completed
 
 from .backend import Backend
-from .graph import DaskGraph, Graph, Ref
+from .graph import DaskGraph, Graph, Ref, identity
 from .progress import is_reporting, track
 from .resources import free_disk
 
@@ -81,10 +81,6 @@ def _worker_disk(dask_worker: Any) -> float:
     return free_disk(dask_worker.local_directory)
 
 
-def _identity(value: Any) -> Any:
-    return value
-
-
 class _ClusterGraph(DaskGraph):
     def __init__(self, backend: Cluster) -> None:
         super().__init__()
@@ -101,7 +97,7 @@ class _ClusterGraph(DaskGraph):
             dask.annotate(daskgp=True),
         ):
             return self._backend.client.submit(
-                _identity,
+                identity,
                 value,
                 key=f"input-{uuid.uuid4().hex}",
                 workers=self._backend.address(owner),

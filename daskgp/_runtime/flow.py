@@ -7,7 +7,7 @@ from typing import Any
 from dask.task_spec import TaskRef
 
 from .backend import INLINE, Backend
-from .graph import Ref
+from .graph import Ref, identity
 
 
 class Mail:
@@ -18,10 +18,6 @@ class Mail:
 
     def __sizeof__(self) -> int:  # Dask spills and places by this.
         return sum(item.nbytes for item in self.items.values())
-
-
-def _identity(value: Any) -> Any:
-    return value
 
 
 class _Parcel:
@@ -70,7 +66,7 @@ class Flow:
 
     def keep(self, name: str, calls: list[Ref]) -> list[Ref]:
         """Turn calls into tasks, whose results can be kept, sent or used twice."""
-        return self.each(name, _identity, calls)
+        return self.each(name, identity, calls)
 
     def share(self, value: Any, site: int = 0) -> Ref:
         """Send the caller's value to a site, once."""

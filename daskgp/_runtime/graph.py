@@ -18,6 +18,11 @@ from .blas_threads import one_blas_thread
 Ref: TypeAlias = Any
 
 
+def identity(value: Any) -> Any:
+    """Return the value: a task that gives it a key, or another key."""
+    return value
+
+
 class Graph:
     """A graph that runs each task as it is added, in the calling thread."""
 

@@ -19,17 +19,11 @@ def free_memory() -> float:
     return min(psutil.virtual_memory().available, MEMORY_LIMIT - used)
 
 
-def require_memory(
-    needed: float, work: str, remedy: str, available: float | None = None
-) -> None:
-    """Raise ``MemoryError`` if ``needed`` bytes exceed ``available``.
-
-    By default that is this process's free memory.
-    """
-    if available is None:
-        if needed < SMALL:
-            return
-        available = free_memory()
+def require_memory(needed: float, work: str, remedy: str) -> None:
+    """Raise ``MemoryError`` if ``needed`` bytes exceed this process's free memory."""
+    if needed < SMALL:
+        return
+    available = free_memory()
     if needed > available:
         raise MemoryError(
             f"{work} needs {format_bytes(int(needed))} of memory, and "

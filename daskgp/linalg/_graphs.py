@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._runtime import Graph, Ref
+from .._runtime import Graph, Ref, identity
 from . import _tiles as tiles
 from ._layout import row_owner
 
@@ -144,9 +144,7 @@ class Triangle:
             self.sizes[-2:] = [sum(self.sizes[-2:])]
             self.owners.pop()
         for j, tile in enumerate(row):
-            L[last, j] = graph.task(
-                ("append", last, j), tiles.identity, tile, owner=owner
-            )
+            L[last, j] = graph.task(("append", last, j), identity, tile, owner=owner)
         return [log_det]
 
     def _lend(self, j: int, after: Ref) -> list[Ref]:
@@ -156,7 +154,7 @@ class Triangle:
         return [
             self.graph.task(
                 ("send", j, k),
-                tiles.identity,
+                identity,
                 self.L[j, k],
                 owner=self.owners[j],
                 after=after,
@@ -222,7 +220,7 @@ class Triangle:
             for owner, pairs in terms.items():
                 start = graph.inner(tiles.zeros_for, *pairs[0])
                 part = self.chain(label, start, tiles.subtract_inner, pairs, owner)
-                sums.append(graph.task(label, tiles.identity, part, owner=owner))
+                sums.append(graph.task(label, identity, part, owner=owner))
             X[i] = graph.task(
                 ("backward", i),
                 *self._divided(i, graph.inner(tiles.add, *sums), True),
@@ -264,7 +262,7 @@ class Triangle:
         terms = [(tile,) for tile in M.values()]
         corner = graph.task(
             ("gram", j),
-            tiles.identity,
+            identity,
             self.chain(("gram-sum", j), start, tiles.add_gram, terms, owner),
             owner=owner,
             cost=b[j] ** 2 * (sum(b[j + 1 :]) + b[j] / 3),

@@ -14,11 +14,6 @@ from .._typing import Array
 from . import _blas as blas
 
 
-def identity(tile: Any) -> Any:
-    """Return the tile, under another key."""
-    return tile
-
-
 def copy(tile: Array | None, order: Any = "K") -> Array | None:
     """Return a float64 copy that the task may overwrite."""
     return None if tile is None else np.array(tile, dtype=np.float64, order=order)
