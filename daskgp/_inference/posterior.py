@@ -10,6 +10,7 @@ from .._typing import Array
 from ..linalg import _tiles as tiles
 from ..linalg._graphs import Triangle, Window
 from ..linalg._layout import cut
+from ..linalg._sums import Term, chain
 from .matrix import share_rows
 from .quantities import Value
 
@@ -97,8 +98,8 @@ class Posterior:
                 other = queries[b] if b < a else None
                 prior = graph.inner(_prior_block, self._quantity, queries[a], other)
                 step = tiles.subtract_inner if b < a else tiles.subtract_gram
-                terms = [(V[i], U[i]) if b < a else (V[i],) for i in V]
-                block = self._triangle.chain(label, prior, step, terms, owner)
+                terms = [Term((V[i], U[i]) if b < a else (V[i],)) for i in V]
+                block = chain(graph, label, prior, step, terms, owner)
                 if b == a:
                     block = graph.inner(_finish_corner, block, variance)
                 blocks[a, b] = graph.task(label, identity, block, owner=owner)

@@ -1,5 +1,6 @@
 """Making room for large results: in memory, on disk, or not at all."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -44,6 +45,15 @@ class Room(NamedTuple):
                 f"there is {format_bytes(int(self.free_memory))} of memory and "
                 f"{format_bytes(int(self.free_disk))} of disk to spill to. {remedy}"
             )
+
+
+def kept_by_each(backend: Backend, needed: float) -> float:
+    """Return the bytes that each worker keeps in memory, or infinity if none spills."""
+    if not backend.is_cluster or needed <= (
+        kept := backend.memory() * _KEPT_WHEN_SPILLING
+    ):
+        return math.inf
+    return kept / backend.n_owners
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._runtime import INLINE, Backend, Graph, LazyGraph, Ref, current_backend
 from .._runtime.resources import SMALL
-from .._runtime.room import Room, room_for
+from .._runtime.room import Room, kept_by_each, room_for
 from .._typing import Array
 from . import _tiles as tiles
 from ._graphs import Triangle
@@ -139,7 +139,9 @@ class TiledFactor:
             with room_for_factors(n, 1):
                 backend, rows = arrange(n, self._block_size)
         triangle = Triangle(backend.graph(), [s.stop - s.start for s in rows], {})
-        log_dets = triangle.factorise(matrix.source(triangle.graph, rows))
+        log_dets = triangle.factorise(
+            matrix.source(triangle.graph, rows), kept_by_each(backend, factor_bytes(n))
+        )
         return Built(backend, triangle, log_dets, 0.0, self._inline)
 
     def extended(self, matrix: Matrix) -> "TiledFactor":
@@ -169,9 +171,8 @@ class TiledFactor:
             size = new.stop - new.start
             graph = built.triangle(float(built.n) ** 2 * size).graph
             triangle = Triangle(
-                graph, [*built.sizes, size], dict(built.L), built.owners
+                graph, [*built.sizes, size], dict(built.L), built.layout
             )
-            triangle.owners[-1] = len(built.sizes) % graph.n_owners
             log_dets = triangle.extend(matrix.source(graph, triangle.rows()), most)
             built = Built(built.backend, triangle, log_dets, built.log_det, False)
         factor._built, factor._exists = built, True
@@ -198,7 +199,7 @@ class Built:
         self.backend = backend
         self.rows = triangle.rows()
         self.sizes = triangle.sizes
-        self.owners = triangle.owners
+        self.layout = triangle.layout
         self.n = sum(self.sizes)
         self._inline = inline
 
@@ -210,7 +211,7 @@ class Built:
             backend = INLINE
         else:
             backend = current_backend(allow_cluster=False)
-        return Triangle(backend.graph(), self.sizes, self.L, self.owners)
+        return Triangle(backend.graph(), self.sizes, self.L, self.layout)
 
     def is_elsewhere(self, backend: Backend) -> bool:
         """Say whether the tiles are on a cluster that is not this backend's."""
@@ -240,7 +241,8 @@ class Built:
         triangle = self.triangle(2.0 * self.n**2 * B.shape[1])
         graph = triangle.graph
         parts = [
-            graph.share(B[s], i) for s, i in zip(self.rows, self.owners, strict=True)
+            graph.share(B[s], i)
+            for s, i in zip(self.rows, triangle.owners, strict=True)
         ]
         Z = triangle.forward(
             lambda i: graph.inner(tiles.copy, parts[i], "C"), B.shape[1]

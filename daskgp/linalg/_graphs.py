@@ -1,10 +1,10 @@
 """Cholesky factorisation, substitution and inversion, as graphs over tiles.
 
 Tiles of the factor are column-major; right-hand sides are fastest row-major. A task
-runs where the tile row that it reads lives, so the factor never moves.
+runs where the tiles of the factor that it reads live, so the factor never moves.
 """
 
-from collections import defaultdict
+import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
@@ -13,103 +13,89 @@ import numpy as np
 
 from .._runtime import Graph, Ref, identity
 from . import _tiles as tiles
-from ._layout import row_owner
+from ._layout import Layout, panels
+from ._sums import Term, chain, spread_sum
 
 Tiles: TypeAlias = dict[tuple[int, int], Ref]
-
-# Terms of a sum that one task takes. More would pin whole tile rows in memory and
-# lengthen the critical path; fewer would copy the running sum more often.
-_FAN_IN = 4
-# Columns by which the sending of tiles may run ahead of the factorisation.
-_LOOKAHEAD = 2
 
 
 class Triangle:
     """The tiles ``L[i, j]``, j <= i, of a lower triangular matrix within a graph."""
 
     def __init__(
-        self, graph: Graph, sizes: Sequence[int], L: Tiles, owners: Sequence[int] = ()
+        self, graph: Graph, sizes: Sequence[int], L: Tiles, layout: Layout | None = None
     ) -> None:
         self.graph = graph
         self.sizes = list(sizes)
         self.L = L
-        self._inverses: list[
-            Ref
-        ] = []  # Of the diagonal tiles, once they are needed anyway.
-        self.owners = [
-            owners[i] if i < len(owners) else row_owner(i, len(sizes), graph.n_owners)
-            for i in range(len(sizes))
-        ]
+        self.layout = layout or Layout(len(sizes), graph.n_owners)
+        # Who has each diagonal tile, and with it that row of every solution.
+        self.owners = [self.layout.owner(i, i) for i in range(len(sizes))]
+        # Of the diagonal tiles, once they are needed anyway.
+        self._inverses: list[Ref] = []
 
     def rows(self) -> list[slice]:
         """Return the rows that each tile covers."""
         return [slice(a, b) for a, b in pairwise(accumulate(self.sizes, initial=0))]
 
-    def chain(
-        self,
-        label: tuple[Any, ...],
-        start: Ref,
-        step: Callable[..., None],
-        terms: Sequence[tuple[Ref, ...]],
-        owner: int,
-    ) -> Ref:
-        """Apply ``step`` to ``start`` for each term, a few terms to a task.
-
-        The last few are left as an inner call, for the task that uses the result.
-        """
-        graph, total = self.graph, start
-        for first in range(0, len(terms), _FAN_IN):
-            inputs = [tile for term in terms[first : first + _FAN_IN] for tile in term]
-            args = total, step, len(terms[0]), *inputs
-            if first + _FAN_IN >= len(terms):
-                return graph.inner(tiles.update, *args)
-            partial = graph.task(label, tiles.update, *args, owner=owner)
-            total = graph.inner(tiles.copy, partial)
-        return total
-
-    def factorise(self, source: Callable[[int, int], Ref]) -> list[Ref]:
+    def factorise(
+        self, source: Callable[[int, int], Ref], memory: float = math.inf
+    ) -> list[Ref]:
         """Fill in the Cholesky factor of A, and return each diagonal tile's log det.
 
-        ``source(i, j)`` is an inner call that makes the column-major tile A[i, j].
+        ``source(i, j)`` is an inner call that makes the column-major tile A[i, j], and
+        ``memory`` the bytes of tiles that a worker keeps, if it spills the rest.
         The algorithm is left-looking, so no tile of A outlives its task::
 
             L[j, j] = chol(A[j, j] - sum_k L[j, k] L[j, k]^T)
             L[i, j] = (A[i, j] - sum_k L[i, k] L[j, k]^T) L[j, j]^-T
         """
-        graph, L, b, owners = self.graph, self.L, self.sizes, self.owners
+        graph, L, b, owner = self.graph, self.L, self.sizes, self.layout.owner
         log_dets: list[Ref] = []
+        lent: Tiles = {}
 
         def diagonal(j: int) -> None:
-            terms = [(L[j, k],) for k in range(j)]
-            A = self.chain(
-                ("syrk", j), source(j, j), tiles.subtract_square, terms, owners[j]
-            )
+            home, label, shape = owner(j, j), ("syrk", j), (b[j], b[j])
+            terms = [Term((L[j, k],), owner(j, k), j - k) for k in range(j)]
+            step = tiles.subtract_square
+            A = spread_sum(graph, label, source(j, j), step, terms, home, shape, "F")
             cost = b[j] ** 2 * (sum(b[:j]) + b[j] / 3)
             L[j, j] = graph.task(
-                ("cholesky", j), tiles.factorise, A, owner=owners[j], cost=cost
+                ("cholesky", j), tiles.factorise, A, owner=home, cost=cost
             )
             log_dets.append(
-                graph.task(
-                    ("logdet", j), tiles.log_determinant, L[j, j], owner=owners[j]
+                graph.task(("logdet", j), tiles.log_determinant, L[j, j], owner=home)
+            )
+
+        def borrowed(j: int, k: int, by: int, after: Ref) -> Ref:
+            """Return L[j, k] under a temporary key: its replicas die with column j."""
+            if by == owner(j, k):
+                return L[j, k]
+            if (j, k) not in lent:
+                lent[j, k] = graph.task(
+                    ("send", j, k), identity, L[j, k], owner=owner(j, k), after=after
                 )
+            return lent[j, k]
+
+        def below(i: int, j: int, gate: Ref) -> None:
+            home, label, shape = owner(i, j), ("gemm", i, j), (b[i], b[j])
+            row = [borrowed(j, k, owner(i, k), gate) for k in range(j + 1)]
+            terms = [Term((L[i, k], row[k]), owner(i, k), j - k) for k in range(j)]
+            step = tiles.subtract_outer
+            A = spread_sum(graph, label, source(i, j), step, terms, home, shape, "F")
+            cost = b[i] * b[j] * (2 * sum(b[:j]) + b[j])
+            L[i, j] = graph.task(
+                ("trsm", i, j), tiles.divide, A, row[j], owner=home, cost=cost
             )
 
         diagonal(0)
-        for j in range(len(b) - 1):
-            own = [L[j, k] for k in range(j + 1)]
-            gate = j - _LOOKAHEAD
-            sent = self._lend(j, log_dets[gate] if gate >= 0 else None)
-            for i in range(j + 1, len(b)):
-                row = own if owners[i] == owners[j] else sent
-                terms = [(L[i, k], row[k]) for k in range(j)]
-                A = self.chain(
-                    ("gemm", i, j), source(i, j), tiles.subtract_outer, terms, owners[i]
-                )
-                cost = b[i] * b[j] * (2 * sum(b[:j]) + b[j])
-                L[i, j] = graph.task(
-                    ("trsm", i, j), tiles.divide, A, row[j], owner=owners[i], cost=cost
-                )
-                if i == j + 1:  # The critical path goes ahead of the column's rest.
+        for panel in panels(b, memory * self.layout.n_groups):
+            behind = panel.start - self.layout.lookahead
+            gate = log_dets[behind] if behind >= 0 else None
+            for i in range(panel.start + 1, len(b)):
+                for j in range(panel.start, min(panel.stop, i)):
+                    below(i, j, gate)
+                if i <= panel.stop:  # The critical path goes ahead of the rest.
                     diagonal(i)
         return log_dets
 
@@ -120,16 +106,15 @@ class Triangle:
         joins the one above if both fit in ``most`` rows, so that tiles stay large.
         """
         graph, L, last = self.graph, self.L, len(self.sizes) - 1
-        old = Triangle(graph, self.sizes[:last], L, self.owners)
+        old = Triangle(graph, self.sizes[:last], L, self.layout)
         X = old.forward(
             lambda j: graph.inner(np.transpose, source(last, j)), self.sizes[last]
         )
         is_joined = sum(self.sizes[-2:]) <= most
         owner = self.owners[last - is_joined]
-        terms = [(tile,) for tile in X.values()]
-        A = self.chain(
-            ("syrk", last), source(last, last), tiles.subtract_gram, terms, owner
-        )
+        terms = [Term((tile,)) for tile in X.values()]
+        step = tiles.subtract_gram
+        A = chain(graph, ("syrk", last), source(last, last), step, terms, owner)
         corner = graph.task(("cholesky", last), tiles.factorise, A, owner=owner)
         log_det = graph.task(
             ("logdet", last), tiles.log_determinant, corner, owner=owner
@@ -144,23 +129,9 @@ class Triangle:
             self.sizes[-2:] = [sum(self.sizes[-2:])]
             self.owners.pop()
         for j, tile in enumerate(row):
+            owner = self.layout.owner(last, j)
             L[last, j] = graph.task(("append", last, j), identity, tile, owner=owner)
         return [log_det]
-
-    def _lend(self, j: int, after: Ref) -> list[Ref]:
-        """Return row j under temporary keys, so that its replicas die with column j."""
-        if self.graph.n_owners == 1:
-            return []
-        return [
-            self.graph.task(
-                ("send", j, k),
-                identity,
-                self.L[j, k],
-                owner=self.owners[j],
-                after=after,
-            )
-            for k in range(j + 1)
-        ]
 
     def _divided(self, i: int, B: Ref, transpose: bool) -> tuple[Any, ...]:
         """Return the call for L[i, i]^-1 B, or L[i, i]^-T B. A product is the faster."""
@@ -181,18 +152,16 @@ class Triangle:
 
             X[i] = L[i, i]^-1 (B[i] - sum_{k<i} L[i, k] X[k])
         """
-        L, b = self.L, self.sizes
+        graph, L, b, owner = self.graph, self.L, self.sizes, self.layout.owner
         X: dict[int, Ref] = {}
         for i in range(first, len(b)):
-            terms = [(L[i, k], X[k]) for k in range(first, i)]
-            owner = self.owners[i]
-            B = self.chain(
-                ("forward-sum", i), source(i), tiles.subtract_product, terms, owner
-            )
-            X[i] = self.graph.task(
+            terms = [Term((L[i, k], X[k]), owner(i, k), i - k) for k in X]
+            home, label, step = owner(i, i), ("forward-sum", i), tiles.subtract_product
+            B = spread_sum(graph, label, source(i), step, terms, home, (b[i], width))
+            X[i] = graph.task(
                 ("forward", i),
                 *self._divided(i, B, False),
-                owner=owner,
+                owner=home,
                 cost=width * b[i] * (2 * sum(b[first:i]) + b[i]),
                 after=after if i == first else None,
             )
@@ -203,27 +172,16 @@ class Triangle:
 
         X[i] = L[i, i]^-T (B[i] - sum_{k>i} L[k, i]^T X[k])
         """
-        graph, L, b = self.graph, self.L, self.sizes
+        graph, L, b, owner = self.graph, self.L, self.sizes, self.layout.owner
         X: dict[int, Ref] = {}
         for i in sorted(B, reverse=True):
-            # Each worker sums over the tiles that it has, and sends only that sum.
-            terms = defaultdict(list)
-            for k in X:
-                terms[self.owners[k]].append((L[k, i], X[k]))
-            home, label = self.owners[i], ("backward-sum", i)
+            terms = [Term((L[k, i], X[k]), owner(k, i), k - i) for k in X]
+            home, label, step = owner(i, i), ("backward-sum", i), tiles.subtract_inner
             start = graph.inner(tiles.copy, B[i])
-            sums = [
-                self.chain(
-                    label, start, tiles.subtract_inner, terms.pop(home, []), home
-                )
-            ]
-            for owner, pairs in terms.items():
-                start = graph.inner(tiles.zeros_for, *pairs[0])
-                part = self.chain(label, start, tiles.subtract_inner, pairs, owner)
-                sums.append(graph.task(label, identity, part, owner=owner))
+            rest = spread_sum(graph, label, start, step, terms, home, (b[i], width))
             X[i] = graph.task(
                 ("backward", i),
-                *self._divided(i, graph.inner(tiles.add, *sums), True),
+                *self._divided(i, rest, True),
                 owner=home,
                 cost=width * b[i] * (2 * sum(b[i + 1 :]) + b[i]),
             )
@@ -259,11 +217,12 @@ class Triangle:
         graph, b, owner = self.graph, self.sizes, self.owners[j]
         M = self.inverse_factor_column(j, after)
         start = graph.inner(tiles.gram, graph.inner(tiles.copy, M.pop(j)))
-        terms = [(tile,) for tile in M.values()]
+        terms = [Term((tile,), self.owners[i]) for i, tile in M.items()]
+        label, shape = ("gram-sum", j), (b[j], b[j])
         corner = graph.task(
             ("gram", j),
             identity,
-            self.chain(("gram-sum", j), start, tiles.add_gram, terms, owner),
+            spread_sum(graph, label, start, tiles.add_gram, terms, owner, shape, "F"),
             owner=owner,
             cost=b[j] ** 2 * (sum(b[j + 1 :]) + b[j] / 3),
         )

@@ -1,6 +1,7 @@
 """How a matrix is cut into tiles, and which worker owns each."""
 
 import math
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from .._runtime import Backend
@@ -32,7 +33,45 @@ def automatic_block_size(n: int, backend: Backend) -> int:
     return math.ceil(min(size, max(fitting, 128)))
 
 
-def row_owner(row: int, n_rows: int, n_owners: int) -> int:
-    """Deal tile rows in snake order (0 1 2 2 1 0), from the longest row up."""
-    lap, seat = divmod(n_rows - 1 - row, n_owners)
-    return n_owners - 1 - seat if lap % 2 else seat
+def _snake(turn: int, n_seats: int) -> int:
+    """Deal in the order 0 1 2 2 1 0, which evens out amounts that rise or fall."""
+    lap, seat = divmod(turn, n_seats)
+    return n_seats - 1 - seat if lap % 2 else seat
+
+
+class Layout:
+    """A two-dimensional cyclic layout of a triangle's tiles, for any number of workers.
+
+    P workers form about sqrt(P) groups. Tile columns are dealt to the groups, and
+    within a group tile rows to its workers. A tile's data then crosses the network
+    about 2 sqrt(P) times in a factorisation. Rows added later are dealt on.
+    """
+
+    def __init__(self, n_tiles: int, n_owners: int) -> None:
+        self._n_tiles = n_tiles
+        self._n_owners = n_owners
+        self.n_groups = math.isqrt(n_owners)
+        # Columns by which the sending of tiles may run ahead of the factorisation.
+        self.lookahead = max(2, self.n_groups)
+
+    def owner(self, i: int, j: int) -> int:
+        """Return the worker that keeps tile (i, j)."""
+        group = _snake(j, self._n_owners) % self.n_groups
+        members = range(group, self._n_owners, self.n_groups)
+        return members[_snake(self._n_tiles - 1 - i, len(members))]
+
+
+def panels(sizes: Sequence[int], memory: float) -> Iterator[range]:
+    """Group tile columns, so that a factorisation that spills reads the disk seldom.
+
+    Every tile row below a panel is read once for all of its columns, while the panel's
+    own rows stay in ``memory`` bytes. With no limit, a panel is one column.
+    """
+    kept, start = memory / (8 * max(sizes) ** 2), 0
+    while start < len(sizes):
+        stop = start + 1
+        # Room for one more row of the panel, and for two that pass through.
+        while stop < len(sizes) and (stop - start + 3) * (stop + 1) <= kept < math.inf:
+            stop += 1
+        yield range(start, stop)
+        start = stop

@@ -49,11 +49,6 @@ def subtract_gram(C: Array, A: Array) -> None:
     blas.add_square(C, A.T, -1.0)
 
 
-def zeros_for(A: Array, B: Array) -> Array:
-    """Return zeros in the shape of A^T B."""
-    return np.zeros((A.shape[1], B.shape[1]))
-
-
 def update(
     C: Array | None, step: Callable[..., None], arity: int, *tiles: Any
 ) -> Array | None:
@@ -65,11 +60,9 @@ def update(
     return C
 
 
-def add(C: Array, *others: Array) -> Array:
-    """Return the sum."""
-    for other in others:
-        C += other
-    return C
+def add(C: Array, A: Array) -> None:
+    """C += A."""
+    C += A
 
 
 def total(*parts: Array) -> Array:
