@@ -23,6 +23,7 @@ from ._state import SavedState
 from ._training import ALPHA_PER_ROW, extend, train
 from ._typing import Array
 from .kernels._covariance import Covariance
+from .kernels._prepare import with_names
 from .kernels._translate import additive_terms
 
 
@@ -333,7 +334,10 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     @property
     def component_names_(self) -> list[str]:
         """What each column of ``predict_components`` is."""
-        return [*map(str, additive_terms(self._fitted().kernel)), "mean function"]
+        return [
+            *map(str, additive_terms(with_names(self._fitted().kernel))),
+            "mean function",
+        ]
 
     def _fitted(self) -> Model:
         if "_model" not in vars(self):
@@ -351,7 +355,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         vectors = kernel is None or kernel.requires_vector_input
         convert = inputs.lazy_features if inputs.is_lazy(X) else inputs.as_features
         queries = convert(X, vectors=vectors)
-        inputs.require_same_features(self, X)
+        if vectors or hasattr(X, "columns"):  # Other samples may have any length.
+            inputs.require_same_features(self, X)
         return queries
 
     def _process(self, queries: Any) -> Process:

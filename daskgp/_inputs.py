@@ -185,6 +185,14 @@ def as_features(X: Any, *, vectors: bool = True, min_rows: int = 1) -> Array:
     return rows
 
 
+def joined(old: Array, new: Array) -> Array:
+    """Return the rows of both, as objects if they differ in shape or in kind."""
+    are_text = {rows.dtype.kind in "SUT" for rows in (old, new)}
+    if old.shape[1:] == new.shape[1:] and len(are_text) == 1:
+        return np.concatenate([old, new])
+    return np.fromiter([*old, *new], dtype=object)
+
+
 def as_targets(y: Any, n_rows: int) -> Array:
     """Return y as float64, with one or two dimensions and ``n_rows`` rows."""
     if y is None:

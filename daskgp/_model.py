@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -44,9 +44,9 @@ class Model:
             "y_scale_": scaling.scale,
             "noise_variance_": white * scaling.scale**2,
         }
-        if self.process.trend and problem.H is not None and beta is not None:
+        if self.process.trend and problem.span and beta is not None:
             beta = beta * scaling.scale
-            if (constant := Span.of(problem.H).constant()) is not None:
+            if (constant := problem.span.constant()) is not None:
                 beta += np.outer(constant, scaling.centre)
             by_target["trend_coef_"] = self.process.trend.from_zero(beta)
         return {
@@ -70,8 +70,8 @@ class Model:
             [precision_diagonal(s) for s in self.process.solutions]
         )
         alone = np.zeros(len(problem), dtype=bool)
-        if problem.H is not None:
-            alone = (Span.of(problem.H).Q ** 2).sum(axis=1) > 1 - 1e-10
+        if problem.span:
+            alone = (problem.span.Q**2).sum(axis=1) > 1 - 1e-10
         if alone.any():
             warnings.warn(
                 f"Rows {np.flatnonzero(alone)} each fix a coefficient of the trend alone, so "
@@ -110,10 +110,8 @@ class Model:
         X, y = public["X_train_"], public["y_train_"]
         covariance = Covariance.of(saved["kernel"], X)
         trend = None if saved["trend"] is None else Trend(*saved["trend"])
-        problem = Problem(covariance, X, y.reshape(len(X), -1), saved["noise"])
-        problem = replace(
-            problem, H=trend(X) if trend else None, block_size=saved["block_size"]
-        )
+        span, Y = Span.of(trend(X)) if trend else None, y.reshape(len(X), -1)
+        problem = Problem(covariance, X, Y, saved["noise"], span, saved["block_size"])
         solutions = problem.reopen(public["alpha_"].reshape(len(X), -1), saved["beta"])
         scaling = TargetScaling(
             np.ravel(public["y_mean_"]), np.ravel(public["y_scale_"])

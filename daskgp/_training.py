@@ -3,16 +3,17 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import check_random_state
 
 from ._inference.problem import Problem
 from ._inference.process import Process
 from ._inference.trend import Span, Trend
+from ._inputs import joined
 from ._learning import Start, learn, solve_fixed, warn
 from ._model import Model
 from ._parameters import as_variances, check_kernel
@@ -22,7 +23,7 @@ from ._selection.search import History, Settings
 from ._typing import Array
 from .kernels import AutoMatern
 from .kernels._covariance import Covariance
-from .kernels._prepare import adapt
+from .kernels._prepare import adapt, copied
 from .linalg._factor import room_for_factors
 
 _DEFAULT_ALPHA = 1e-10  # scikit-learn's, in the model's units.
@@ -113,7 +114,7 @@ def train(
     ``parameters`` is the estimator, which is only read. X and y are kept, not copied.
     """
     history, given = History(), parameters.kernel
-    kernel = AutoMatern() if given is None else clone(given)
+    kernel = AutoMatern() if given is None else copied(given)
     trend = _trend(parameters.trend, X)
     H = trend(X) if trend else None
     normalize = parameters.normalize_y
@@ -139,13 +140,13 @@ def train(
             floor = floor / scaling.scale**2
     noise = _merged(_with_known(floor, noise_variance, Y, scaling.scale))
 
-    scales = data_scales(X, residuals, noise)
+    scales = cache(partial(data_scales, X, residuals, noise))
     adapt(kernel, scales, names)
     check_kernel(kernel, X)
     block_size = (
         None if isinstance(parameters.block_size, str) else int(parameters.block_size)
     )
-    problem = Problem(Covariance.of(kernel, X), X, Y, noise, H, block_size)
+    problem = Problem(Covariance.of(kernel, X), X, Y, noise, span, block_size)
     learns = parameters.optimizer is not None and len(problem.covariance.roles) > 0
     learns = learns and not (
         normalize and len(X) == 1
@@ -172,7 +173,7 @@ def train(
     # The search holds the best point's factor while it tries the next.
     with room_for_factors(len(X), noise.shape[1] * (2 if learns else 1)):
         if learns:
-            solved = learn(problem, kernel, start, scales, settings, history)
+            solved = learn(problem, kernel, start, scales(), settings, history)
         else:
             solved = solve_fixed(problem, kernel)
     problem, evaluation = solved.problem, solved.evaluation
@@ -187,7 +188,7 @@ def train(
         y.ndim == 1,
     )
     search = {
-        "kernel_": clone(kernel),
+        "kernel_": copied(kernel),
         "n_iter_": solved.n_iter,
         "history_": history.entries,
     }
@@ -207,12 +208,15 @@ def extend(model: Model, X: Array, y: Array, noise_variance: Any) -> Model:
         )
     noises = old.noise, _with_known(model.floor, noise_variance, Y, scaling.scale)
     wide = [np.broadcast_to(noise, (len(noise), Y.shape[1])) for noise in noises]
+    span = old.span
+    if trend and span:
+        span = Span.of(np.concatenate([span.H, trend(X)]))
     problem = replace(
         old,
-        X=np.concatenate([old.X, X]),
+        X=joined(old.X, X),
         Y=np.concatenate([old.Y, (Y - scaling.centre) / scaling.scale]),
         noise=_merged(np.concatenate(wide)),
-        H=None if trend is None or old.H is None else np.concatenate([old.H, trend(X)]),
+        span=span,
     )
     solved = solve_fixed(problem, model.kernel, model.process.solutions)
     if len(old) < _GROWTH * model.n_learned <= len(problem):

@@ -11,6 +11,7 @@ from ..linalg._factor import TiledFactor
 from . import derivatives
 from .matrix import TrainingCovariance
 from .solution import Solution
+from .trend import Span
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Problem:
     X: Array
     Y: Array  # (n, targets)
     noise: Array  # (n, 1) if the targets share their known noise, else (n, targets)
-    H: Array | None = None  # The trend's basis, (n, basis functions)
+    span: Span | None = None  # Of the trend's basis.
     block_size: int | None = None
     inline: bool = False  # True for the small problems that are themselves tasks.
 
@@ -31,8 +32,8 @@ class Problem:
     def subset(self, rows: Array) -> "Problem":
         """Return the problem on some rows, to be solved within one task."""
         X, Y, noise = self.X[rows], self.Y[rows], self.noise[rows]
-        H = None if self.H is None else self.H[rows]
-        return Problem(self.covariance, X, Y, noise, H, inline=True)
+        span = self.span and Span.of(self.span.H[rows])
+        return Problem(self.covariance, X, Y, noise, span, inline=True)
 
     def with_jitter(self, jitter: float) -> "Problem":
         """Return the problem with more on the diagonal."""
@@ -66,7 +67,7 @@ class Problem:
                     factor = earlier[g % len(earlier)].factor.extended(K)
                 else:
                     factor = TiledFactor(K, self.block_size, self.inline)
-                solutions.append(Solution.of(K, factor, self.H, self.Y[:, targets]))
+                solutions.append(Solution.of(K, factor, self.span, self.Y[:, targets]))
             except np.linalg.LinAlgError:
                 return None
             value += solutions[-1].log_likelihood(self.Y[:, targets])
@@ -78,7 +79,7 @@ class Problem:
             Solution(
                 K,
                 TiledFactor(K, self.block_size, exists=True),
-                self.H,
+                self.span,
                 alpha[:, targets],
                 None if beta is None else beta[:, targets],
             )

@@ -68,16 +68,10 @@ class Slopes(Value):
         return np.zeros(self.width)
 
     def cross(self, X: Array, queries: Array) -> Array:
-        out = np.empty((len(X), len(queries), self.width))
-        for rows, columns, D in self.covariance.slopes(queries, X):
-            out[columns, rows] = D.transpose(2, 0, 1)
-        return out.reshape(len(X), -1)
+        return self.covariance.slopes(X, queries).reshape(len(X), -1)
 
     def multiply(self, queries: Array, X: Array, V: Array) -> Array:
-        out = np.zeros((len(queries), self.width, V.shape[1]))
-        for rows, columns, D in self.covariance.slopes(queries, X):
-            out[rows] += D @ V[columns]
-        return out
+        return self.covariance.multiply_slopes(queries, X, V)
 
     def prior_variance(self, queries: Array) -> Array:
         return self.covariance.slope_variances(queries)

@@ -60,8 +60,9 @@ class Trend:
 
 
 class Span(NamedTuple):
-    """Orthonormal columns ``Q = H T`` that span a basis H, dependent columns and all."""
+    """A basis H, and orthonormal columns ``Q = H T`` that span it even if it is singular."""
 
+    H: Array
     Q: Array
     T: Array
     log_volume: float  # log det(H^T H) / 2
@@ -74,7 +75,7 @@ class Span(NamedTuple):
         Q, s, Vt = np.linalg.svd(H / norms, full_matrices=False)
         kept = s > 1e-13 * s[0]
         volume = np.log(s[kept]).sum() + np.log(norms).sum()
-        return cls(Q[:, kept], Vt[kept].T / s[kept] / norms[:, None], float(volume))
+        return cls(H, Q[:, kept], Vt[kept].T / s[kept] / norms[:, None], float(volume))
 
     def constant(self) -> Array | None:
         """Return coefficients of H that give 1 in every row, if there are any."""

@@ -63,6 +63,14 @@ class Covariance:
             return upper_strips(A, self._height(len(A)), noise=True)
         return cross_strips(A, B, self._height(len(B)))
 
+    def _pieces(self, A: Array, B: Array) -> Iterator[tuple[slice, slice, Strip]]:
+        """Cover k(A, B) however long B is, and give each piece's rows and columns."""
+        width = max(_WIDTH, _STRIP_ENTRIES // max(len(A), 1))
+        for start in range(0, len(B), width):
+            columns = slice(start, start + width)
+            for rows, strip in self._strips(A, B[columns]):
+                yield rows, columns, strip
+
     def cross(self, A: Array, B: Array) -> Array:
         """Return k(A, B), row-major, with no white noise."""
         out = np.empty((len(A), len(B)))
@@ -80,11 +88,8 @@ class Covariance:
     def multiply(self, A: Array, B: Array, V: Array) -> Array:
         """Return k(A, B) V, a strip at a time."""
         out = np.zeros((len(A), V.shape[1]))
-        width = max(_WIDTH, _STRIP_ENTRIES // max(len(A), 1))
-        for start in range(0, len(B), width):
-            columns = slice(start, start + width)
-            for rows, strip in self._strips(A, B[columns]):
-                out[rows] += self._root.values(strip) @ V[columns]
+        for rows, columns, strip in self._pieces(A, B):
+            out[rows] += self._root.values(strip) @ V[columns]
         return out
 
     def contract(
@@ -120,24 +125,25 @@ class Covariance:
                 )
         return out[:, 1:]
 
-    def slopes(self, A: Array, B: Array) -> Iterator[tuple[slice, slice, Array]]:
-        """Cover dk(a, b)/da in pieces of shape (rows of A, features, rows of B)."""
-        d = A.shape[1]
-        for start in range(0, len(B), _WIDTH):
-            columns = slice(start, start + _WIDTH)
-            height = max(2 * self._height(len(B[columns])) // d, 4)
-            for rows, strip in cross_strips(A, B[columns], height):
-                D = slopes(self._root, strip, _axes(strip.A.X))[1]
-                yield rows, columns, np.broadcast_to(D, (len(strip.A), d, len(strip.B)))
+    def slopes(self, A: Array, B: Array) -> Array:
+        """Return dk(b, a)/db, row-major, of shape (len(A), len(B), features)."""
+        out = np.empty((len(A), *B.shape))
+        for rows, columns, strip in self._pieces(B, A):
+            D = np.zeros((len(strip.A), B.shape[1], len(strip.B)))
+            slopes(self._root, strip, 1.0, None, D)
+            out[columns, rows] = D.transpose(2, 0, 1)
+        return out
+
+    def multiply_slopes(self, A: Array, B: Array, V: Array) -> Array:
+        """Return sum_j dk(a, B[j])/da V[j], of shape (len(A), features, columns of V)."""
+        out = np.zeros((*A.shape, V.shape[1]))
+        for rows, columns, strip in self._pieces(A, B):
+            slopes(self._root, strip, 1.0, np.array(V[columns].T, order="C"), out[rows])
+        return out
 
     def slope_variances(self, X: Array) -> Array:
         """Return the prior variance of the derivative by each feature.
 
         Raises ``ValueError`` if the kernel is not differentiable.
         """
-        return slope_moments(self._root, X, _axes(X))[2]
-
-
-def _axes(X: Array) -> Array:
-    m, d = X.shape
-    return np.broadcast_to(np.eye(d), (m, d, d))
+        return slope_moments(self._root, X, np.eye(X.shape[1])[None])[2]

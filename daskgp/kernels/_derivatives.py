@@ -1,11 +1,9 @@
-"""Derivatives of a kernel with respect to its inputs, along given directions.
-
-``V`` has shape (samples, directions, features). White noise has no part in them.
-"""
+"""Derivatives of a kernel with respect to its inputs. White noise has no part in them."""
 
 import numpy as np
 
 from .._typing import Array
+from . import _loops as loops
 from . import _nodes as nodes
 from ._maps import Mapped, Tied
 from ._nodes import Node
@@ -26,48 +24,59 @@ def _not_differentiable(node: Node) -> ValueError:
     )
 
 
-def slopes(node: Node, strip: Strip, V: Array) -> tuple[Array, Array | float]:
-    """Return k(a, b) and its derivative in a, each as (samples, directions, len(B))."""
+def slopes(
+    node: Node, strip: Strip, W: Array | float, Vt: Array | None, out: Array
+) -> None:
+    """Add D[i, f, j] = W[i, j] dk(a_i, b_j) / da_if to ``out``, or add D Vt^T.
+
+    As for hyperparameters, the weights W go down the tree. So the product with a few
+    vectors, which are the rows of Vt, never forms D.
+    """
     match node:
         case nodes.Sum():
-            (K1, D1), (K2, D2) = (
-                slopes(node.left, strip, V),
-                slopes(node.right, strip, V),
-            )
-            return K1 + K2, D1 if isinstance(D2, float) else D1 + D2
+            slopes(node.left, strip, W, Vt, out)
+            slopes(node.right, strip, W, Vt, out)
         case nodes.Product():
-            (K1, D1), (K2, D2) = (
-                slopes(node.left, strip, V),
-                slopes(node.right, strip, V),
-            )
-            return K1 * K2, K1 * D2 if isinstance(D1, float) else D1 * K2 + K1 * D2
+            for part, other in (node.left, node.right), (node.right, node.left):
+                if isinstance(other, nodes.Constant):
+                    slopes(part, strip, W * other.params[0], Vt, out)
+                elif not isinstance(part, nodes.Constant):
+                    slopes(part, strip, W * other.values(strip), Vt, out)
         case nodes.Power():
-            K, D = slopes(node.base, strip, V)
-            return K**node.exponent, node.derivative(K) * D
+            W = W * node.derivative(node.base.values(strip))
+            slopes(node.base, strip, W, Vt, out)
         case Mapped():
-            return slopes(
-                node.inner, node.changed(strip), node.change.push(strip.A.X, V)
-            )
+            inner = np.zeros((len(out), node.change.n_outputs, out.shape[2]))
+            slopes(node.inner, node.changed(strip), W, Vt, inner)
+            out += node.change.jacobian(strip.A.X) @ inner
         case Tied():
-            return slopes(node.inner, strip, V)
+            slopes(node.inner, strip, W, Vt, out)
         case nodes.Constant() | nodes.White():
-            return node.values(strip)[:, None], 0.0
-        case nodes.Dot():
-            return node.values(strip)[:, None], V @ strip.B.as_columns()
-        case Radial():
-            # dk/da_f = -S w_f (a_f - b_f), measured from a nearby origin for accuracy.
-            K, S, w = node.with_slope(strip)
-            A, Bt, U = strip.A.as_rows(), strip.B.as_columns(), V * w
-            D = (U.reshape(-1, len(w)) @ (Bt - A[0, :, None])).reshape(*U.shape[:2], -1)
-            D -= U @ (A - A[0])[..., None]
-            D *= S[:, None]
-            return K[:, None], D
-    raise _not_differentiable(node)
+            pass
+        case nodes.Dot():  # dk/da_f = b_f
+            D = np.atleast_2d(W)[:, None] * strip.B.as_columns()
+            out += D if Vt is None else D @ Vt.T
+        case Radial():  # dk/da_f = S w_f (b_f - a_f)
+            S, w = node.slope(strip)
+            if isinstance(W, float):
+                w = w * W
+            else:
+                S *= W
+            A, Bt = strip.A.as_rows(), strip.B.as_columns()
+            if Vt is None:
+                loops.add_slopes(A, Bt, w, S, out)
+            else:
+                loops.add_slope_products(A, Bt, w, S, Vt, out)
+        case _:
+            raise _not_differentiable(node)
 
 
 def slope_moments(node: Node, X: Array, V: Array) -> tuple[Array, Array, Array]:
-    """Return k, dk/da and d2k/da db at a = b = X. The last is the slope's variance."""
-    zero = np.zeros(V.shape[:2])
+    """Return k, dk/da and d2k/da db at a = b = X. The last is the slope's variance.
+
+    They are along the directions V, of shape (samples or 1, directions, features).
+    """
+    zero = np.zeros((len(X), V.shape[1]))
     match node:
         case nodes.Sum() | nodes.Product():
             k1, d1, c1 = slope_moments(node.left, X, V)
@@ -84,15 +93,17 @@ def slope_moments(node: Node, X: Array, V: Array) -> tuple[Array, Array, Array]:
                 node.derivative(k) * (c + bend),
             )
         case Mapped():
-            return slope_moments(node.inner, node.change(X), node.change.push(X, V))
+            return slope_moments(
+                node.inner, node.change(X), V @ node.change.jacobian(X)
+            )
         case Tied():
             return slope_moments(node.inner, X, V)
         case nodes.Constant() | nodes.White():
             return node.diagonal(X)[0][:, None], zero, zero
         case nodes.Dot():
             along = (V @ X[..., None])[..., 0]
-            return node.diagonal(X)[0][:, None], along, (V * V).sum(axis=2)
+            return node.diagonal(X)[0][:, None], along, zero + (V * V).sum(axis=2)
         case Radial() if not (isinstance(node, Matern) and node.nu <= 1):
-            _, S, w = node.with_slope(Strip(Points(X[:1]), Points(X[:1])))
-            return np.ones((len(X), 1)), zero, S[0, 0] * ((V * V) @ w)
+            S, w = node.slope(Strip(Points(X[:1]), Points(X[:1])))
+            return np.ones((len(X), 1)), zero, zero + S[0, 0] * ((V * V) @ w)
     raise _not_differentiable(node)

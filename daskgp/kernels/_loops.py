@@ -98,6 +98,37 @@ def weighted_sums(
             out[i, 1 + f] = w[f] * total
 
 
+@compiled()
+def add_slopes(A: Array, Bt: Array, w: Array, S: Array, out: Array) -> None:
+    """out[i, f, j] += S[i, j] w[f] (Bt[f, j] - A[i, f])."""
+    d, n = Bt.shape
+    for i in range(len(A)):
+        for f in range(d):
+            a, b, scale, slopes, row = A[i, f], Bt[f], w[f], S[i], out[i, f]
+            for j in range(n):
+                row[j] += scale * slopes[j] * (b[j] - a)
+
+
+@compiled(reorder_sums=True)
+def add_slope_products(
+    A: Array, Bt: Array, w: Array, S: Array, Vt: Array, out: Array
+) -> None:
+    """out[i, f, t] += sum_j S[i, j] w[f] (Bt[f, j] - A[i, f]) Vt[t, j]."""
+    d, n = Bt.shape
+    weights = np.empty(n)
+    for i in range(len(A)):
+        for t in range(len(Vt)):
+            slopes, v = S[i], Vt[t]
+            for j in range(n):
+                weights[j] = slopes[j] * v[j]
+            for f in range(d):
+                a, b = A[i, f], Bt[f]
+                total = 0.0
+                for j in range(n):
+                    total += weights[j] * (b[j] - a)
+                out[i, f, t] += w[f] * total
+
+
 @numba.njit(inline="always")
 def _matern(r2: float, nu: float) -> tuple[float, float]:
     """The kernel and -2 d/dr2 of it, for nu = 1/2, 3/2, 5/2 or infinity."""

@@ -26,9 +26,9 @@ class Columns:
     def __call__(self, X: Array) -> Array:
         return X[:, self.positions]
 
-    def push(self, X: Array, directions: Array) -> Array:
-        """Map directions, of shape (samples, directions, features), at the points X."""
-        return directions[..., self.positions]
+    def jacobian(self, X: Array) -> Array:
+        """Return d(new)/d(old), of shape (features, outputs): it is the same for all X."""
+        return np.eye(self.n_features)[:, self.positions]
 
     def scales(self, scales: Scales) -> Scales:
         """Return the data's scales in the new coordinates."""
@@ -62,13 +62,12 @@ class Sphere:
         unit = np.column_stack([ring * np.cos(lon), ring * np.sin(lon), np.sin(lat)])
         return self.radius * unit
 
-    def push(self, X: Array, directions: Array) -> Array:
-        """Map directions, of shape (samples, directions, 2), at the points X."""
+    def jacobian(self, X: Array) -> Array:
+        """Return d(new)/d(old) at each point, of shape (samples, 2, 3)."""
         lat, lon = np.radians(X).T
         north = [-np.sin(lat) * np.cos(lon), -np.sin(lat) * np.sin(lon), np.cos(lat)]
         east = [-np.cos(lat) * np.sin(lon), np.cos(lat) * np.cos(lon), 0.0 * lat]
-        jacobian = np.array([north, east]).transpose(2, 0, 1)
-        return math.radians(self.radius) * (directions @ jacobian)
+        return math.radians(self.radius) * np.array([north, east]).transpose(2, 0, 1)
 
     def scales(self, scales: Scales) -> Scales:
         """Return the data's scales in the new coordinates."""

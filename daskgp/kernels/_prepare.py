@@ -1,24 +1,76 @@
-"""Fitting a user's kernel to their data, before any hyperparameter is learned."""
+"""Copying a user's kernel and fitting it to their data, before anything is learned."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
+from sklearn.base import clone
+from sklearn.gaussian_process import kernels as stock
 from sklearn.gaussian_process.kernels import Kernel
 
 from ._auto_matern import AutoMatern
 from ._nodes import Scales
-from ._wrappers import OnColumns, Wrapper
+from ._periodic import Periodic
+from ._wrappers import OnColumns, OnSphere, Wrapper
 
 
-def adapt(kernel: Kernel, scales: Scales, names: Sequence[str]) -> None:
-    """Fill in every ``AutoMatern`` and turn column names to positions, in place."""
+def _is_plain(kernel: Kernel) -> bool:
+    """Say whether a kernel's attributes are known to be just its parameters.
+
+    Reading them is then enough. ``get_params`` and ``clone`` inspect the constructor,
+    which takes longer than a small fit.
+    """
+    cls = type(kernel)
+    is_ours = cls in (AutoMatern, OnColumns, OnSphere, Periodic)
+    return is_ours or (
+        cls.__module__ == stock.__name__ and cls is not stock.CompoundKernel
+    )
+
+
+def _parts(kernel: Kernel) -> list[Kernel]:
+    values = vars(kernel) if _is_plain(kernel) else kernel.get_params(deep=False)
+    return [value for value in values.values() if isinstance(value, Kernel)]
+
+
+def copied(kernel: Kernel) -> Kernel:
+    """Return a kernel that shares nothing with this one, as ``clone`` would."""
+    if not _is_plain(kernel):
+        return clone(kernel)
+    twin = object.__new__(type(kernel))
+    for name, value in vars(kernel).items():
+        is_kernel = isinstance(value, Kernel)
+        setattr(twin, name, copied(value) if is_kernel else copy.deepcopy(value))
+    return twin
+
+
+def adapt(kernel: Kernel, scales: Callable[[], Scales], names: Sequence[str]) -> None:
+    """Fill in every ``AutoMatern`` and turn column names to positions, in place.
+
+    ``scales()`` is called only if it is needed.
+    """
     if isinstance(kernel, AutoMatern):
-        kernel._adapt(scales)
+        kernel._adapt(scales())
     if isinstance(kernel, OnColumns):
         kernel._name_to_position(names)
     if isinstance(kernel, Wrapper):
-        scales = kernel._change(len(scales.spread)).scales(scales)
-        keeps_names = isinstance(kernel, OnColumns) and len(names) > 0
-        names = [names[i] for i in kernel.columns] if keeps_names else []
-    for part in kernel.get_params(deep=False).values():
-        if isinstance(part, Kernel):
-            adapt(part, scales, names)
+        scales = cache(partial(_changed, kernel, scales))
+        if isinstance(kernel, OnColumns) and len(names) > 0:
+            names = [names[i] for i in kernel._change(len(names)).positions]
+        else:
+            names = []
+    for part in _parts(kernel):
+        adapt(part, scales, names)
+
+
+def _changed(wrapper: Wrapper, scales: Callable[[], Scales]) -> Scales:
+    return wrapper._change(len(scales().spread)).scales(scales())
+
+
+def with_names(kernel: Kernel) -> Kernel:
+    """Return a copy of an adapted kernel, with its columns as the user gave them."""
+    pending = [named := copy.deepcopy(kernel)]
+    for part in pending:
+        if isinstance(part, OnColumns):
+            part.columns = getattr(part, "_as_given", part.columns)
+        pending += _parts(part)
+    return named

@@ -46,12 +46,13 @@ class Radial(Leaf):
         loops.squared_distances(*self._geometry(strip), out)
         self._values(out, float(scale))
 
-    def with_slope(self, strip: Strip) -> tuple[Array, Array, Array]:
-        """Return k, S, and each feature's 1 / l^2."""
+    def slope(self, strip: Strip) -> tuple[Array, Array]:
+        """Return S, and each feature's 1 / l^2."""
         A, Bt, w = self._geometry(strip)
         S = strip.empty()
         loops.squared_distances(A, Bt, w, S)
-        return self._slopes(S)[0], S, w
+        self._slopes(S)
+        return S, w
 
     def _contract_all(self, strip: Strip, W: Array) -> Array:
         A, Bt, w = self._geometry(strip)

@@ -74,6 +74,7 @@ class OnColumns(Wrapper):
 
     def _name_to_position(self, names: Sequence[str]) -> None:
         """Replace the names that are among ``names`` by their positions."""
+        self._as_given = self.columns
         self.columns = [names.index(c) if c in names else c for c in self._listed()]
 
     def _change(self, n_features: int) -> Columns:

@@ -4,6 +4,7 @@ import pickle
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from sklearn.gaussian_process import kernels as k
@@ -11,7 +12,17 @@ from sklearn.model_selection import KFold, cross_val_score
 
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp.kernels import OnColumns, OnSphere, Periodic
-from tests.support import C, Laplacian, White, ard, close, pair, sine, table
+from tests.support import (
+    C,
+    Laplacian,
+    SharedLetters,
+    White,
+    ard,
+    close,
+    pair,
+    sine,
+    table,
+)
 
 
 def quadratic(X):
@@ -297,3 +308,45 @@ def test_a_growing_model_moves_to_the_cluster(on_cluster):
     X, y = table(24)
     model = fixed().fit(X[:16], y[:16]).partial_fit(X[16:], y[16:])
     assert model._model.process.solutions[0].factor.built().backend.is_cluster
+
+
+def test_components_are_named_by_the_columns_that_the_user_gave():
+    X, y = table(20)
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    terms = [
+        OnColumns(k.RBF(), "c"),
+        C(2.0) * OnColumns(OnColumns(k.RBF(), ["a"]), ["b", "a"]),
+        OnColumns(k.DotProduct(), [1]),
+    ]
+    model = fixed(terms[0] + terms[1] + terms[2]).fit(frame, y)
+    for each in model, pickle.loads(pickle.dumps(model)):
+        assert each.component_names_ == [*map(str, terms), "mean function"]
+        assert each.kernel_.k1.k1.columns == [2]
+
+
+@pytest.mark.parametrize(
+    "batches",
+    [
+        ([[1, 2], [2, 3], [4, 5]], [[1], [2, 3, 6]]),
+        ([[1], [2, 3, 6], [4, 5]], [[1, 2], [2, 3]]),
+        ([[1, 2], [2, 3], [4, 5]], [[1, 5, 6], [2, 3, 6]]),
+        (["ab", "bc", "de"], [["a", "f"], ["b", "c", "f"]]),
+    ],
+)
+def test_new_rows_may_be_sequences_of_other_lengths(batches):
+    (first, second), y = batches, np.arange(5.0)
+    model = fixed(SharedLetters(), alpha=0.1).fit(first, y[:3])
+    model.partial_fit(second, y[3:])
+    rows = [*first, *second]
+    K = SharedLetters()(rows)
+    close(model.predict(rows), K @ np.linalg.solve(K + 0.1 * np.eye(5), y))
+
+
+def test_slopes_over_many_pieces_equal_the_closed_form():
+    (X, Y), queries = table(1100, targets=2), table(60, seed=1)[0]
+    model = fixed(C(2.0) * k.RBF(1.5), alpha=0.1, block_size=1100).fit(X, Y)
+    D = model.kernel_(queries, X)[:, None] * (X.T - queries[..., None]) / 1.5**2
+    inverse = np.linalg.inv(model.kernel_(X) + 0.1 * np.eye(1100))
+    close(model.predict_gradient(queries), D @ (inverse @ Y))
+    variance = 2.0 / 1.5**2 - ((D @ inverse) * D).sum(axis=2)
+    close(model.predict_gradient(queries, True)[1][..., 0] ** 2, variance)
