@@ -156,7 +156,7 @@ def train(
         start = _start(kernel, given, parameters.kernel_ if is_warm else None)
         settings = Settings(
             parameters.optimizer,
-            "kernel" if is_warm else parameters.init,
+            parameters.init,
             parameters.n_restarts_optimizer,
             parameters.max_iter,
             parameters.tol,
@@ -166,6 +166,7 @@ def train(
             and Checkpoint(
                 parameters.checkpoint, _fingerprint(parameters, X, y, H, noise_variance)
             ),
+            is_warm,
         )
 
     if previous is not None:

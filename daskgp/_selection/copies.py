@@ -4,9 +4,14 @@ Two equal rows with equal targets gain -log(noise) / 2 nats, without limit. Real
 has such rows by accident, and a model that believes them is badly overconfident.
 """
 
+from dataclasses import dataclass, replace
+from typing import Self
+
 import numpy as np
 
 from .._typing import Array
+from ..kernels._nodes import Role
+from .objective import Data, Space
 
 
 def without_copies(X: Array, Y: Array) -> Array | None:
@@ -26,10 +31,34 @@ def without_copies(X: Array, Y: Array) -> Array | None:
     return None if kept.all() else np.sort(order[kept])
 
 
-def allowance(n_rows: int, n_distinct: int) -> float:
-    """Return how far, in log, copies may pull the noise below its value without them.
+@dataclass(frozen=True)
+class Guard:
+    """Puts a floor under the noise, a little below its estimate without the copies."""
 
-    Too little noise harms the queries that repeat a training row, which are about as
-    common as the copies. This holds the harm to a few hundredths of a nat a query.
-    """
-    return float(np.log(min(1 + 0.15 * n_rows / (n_rows - n_distinct), 20.0)))
+    distinct: Data
+    space: Space  # With no floor.
+    is_noise: Array
+    allowance: float  # How far, in log, the copies may pull the noise down.
+
+    @classmethod
+    def of(cls, data: Data, space: Space) -> Self | None:
+        """Return None if there are no copies, or there is no noise to learn."""
+        is_noise = space.by_role({Role.NOISE: 1.0}) > 0
+        rows = without_copies(data.X, data.Y) if is_noise.any() else None
+        if rows is None:
+            return None
+        # Too little noise harms the queries that repeat a training row, which are about
+        # as common as the copies. This holds the harm to a few hundredths of a nat each.
+        factor = min(1 + 0.15 * len(data) / (len(data) - len(rows)), 20.0)
+        return cls(data.subset(rows), space, is_noise, float(np.log(factor)))
+
+    def floored(self, estimate: Array, at_most: Array | float = np.inf) -> Space:
+        """Return the space whose floor follows from a theta learned without copies."""
+        floor = self.space.clip(np.minimum(estimate - self.allowance, at_most))
+        lower = np.where(self.is_noise, floor, self.space.lower)
+        return replace(self.space, lower=lower)
+
+    def holds(self, theta: Array, floored: Space) -> bool:
+        """Say whether theta rests on a floor that is not one of the kernel's bounds."""
+        is_raised = floored.lower > self.space.lower
+        return bool((is_raised & (theta < floored.lower + 1e-6)).any())

@@ -6,13 +6,12 @@ blocks keep the data's density, and so its short length scales. Blocks of m rows
 """
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from .._runtime import stage
+from .._runtime import INLINE, ParallelMap, stage
 from .._scaling import centre_and_spread
 from .._typing import Array
 from .objective import Data, Record, Space, Spread, Step
@@ -74,17 +73,13 @@ def _local_block(block: Data, theta: Array) -> _Known | None:
     return _Known(point.value, point.gradient(), point.curvature())
 
 
-def _serially(items: Sequence[Any]) -> Callable[..., list[Any]]:
-    return lambda function, *args: [function(item, *args) for item in items]
-
-
 def _local_climb(
     start: Array,
     data: Data,
     depth: int,
     space: Space,
     metric: Array | None,
-    spread: Spread = _serially,
+    spread: Spread,
 ) -> list[Step]:
     """Maximise the sum over blocks that are local under ``metric``, or else ``start``."""
     coordinates = _coordinates(data, start if metric is None else metric)
@@ -137,7 +132,9 @@ def climb_ladder(
         stage(f"Start: local blocks of {rows:,} rows")
         arguments = data, depth, space, metric if rung == 0 else None
         if len(starts) > 1 and n <= _ROWS_PER_START * len(starts):
-            climbs = spread(starts)(_local_climb, *arguments)
+            climbs = spread(starts)(
+                _local_climb, *arguments, partial(ParallelMap, INLINE)
+            )
         else:
             climbs = [_local_climb(start, *arguments, spread) for start in starts]
         for steps in climbs:

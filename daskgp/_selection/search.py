@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from .._runtime import stage
 from .._typing import Array
 from ..kernels._nodes import Role, Scales
 from .checkpoint import Checkpoint, Progress
-from .copies import allowance, without_copies
+from .copies import Guard
 from .ladder import FIRST_ROWS, climb_ladder
 from .objective import Data, Space, Spread, Step
 from .optimizer import Climb, ascend, begin, optimise
@@ -38,6 +38,7 @@ class Settings:
     rng: np.random.RandomState
     log_prior: Callable[[Array], float] | None = None
     checkpoint: Checkpoint | None = None
+    is_warm: bool = False  # The start is an earlier fit's end, and no other is sought.
 
     def tolerance(self, n: int) -> float:
         """Return ``tol`` in nats. "auto" is strict where evaluations are cheap."""
@@ -87,6 +88,9 @@ class Search:
         self.spread = spread
         self.history = history
         self.objective = with_prior(data.solve, space)
+        # init="kernel" is scikit-learn's search, which maximises the plain likelihood.
+        self.guard = None if settings.init == "kernel" else Guard.of(data, space)
+        self._floor_is_provisional = False
         self._best_saved = -np.inf
 
     def run(self, own: Array, is_chosen: bool) -> Climb | None:
@@ -100,14 +104,16 @@ class Search:
         if self.settings.checkpoint and (saved := self.settings.checkpoint.load()):
             self.history.entries[:] = saved.history[:-1]
             self.history.started -= saved.history[-1]["seconds"]
-            return self._climb([self.space.clip(saved.theta)], tol, saved.n_iter)
+            theta = self._resumed(self.space.clip(saved.theta))
+            return self._climb([theta], tol, saved.n_iter)
         # Rival optima are told apart at a loose tolerance. Only the best is polished.
         best, loose = None, max(tol, _LOOSE)
         for candidates in self._finalists(own, is_chosen):
             best = _better(best, self._climb(candidates, loose, known=best))
         if best is None:
             return None
-        if self.settings.init in ("auto", "local") and self.settings.max_iter is None:
+        is_local = self.settings.init in ("auto", "local") and not self.settings.is_warm
+        if is_local and self.settings.max_iter is None:
             best = self._rival(best, loose) or best
         if self.history.entries[-1]["likelihood"] != best.point.value:
             self.history.record("full", len(self.data), best.steps[-1:])
@@ -138,6 +144,12 @@ class Search:
         scales = self.scales._replace(reach=reach, spread=spread)
         return self.space.clip(self.data.covariance.guess(scales))
 
+    def _guesses(self) -> list[Array]:
+        guesses = [self._guess(reach) for reach in _REACHES]
+        if (self.scales.fine < self.scales.spread).any():
+            guesses += [self._guess(reach, fine=True) for reach in _REACHES]
+        return guesses
+
     def _restarts(self, near_data: bool) -> list[Array]:
         """Draw random starts: anywhere within bounds, or near the data's scales."""
         low, high = self.space.lower, self.space.upper
@@ -155,43 +167,56 @@ class Search:
         arguments = self._guess(), self.space, self.spread, self.history.record
         return climb_ladder(data, starts, *arguments)
 
+    def _without_copies(self, guard: Guard, starts: list[Array]) -> list[Array]:
+        """Return optima on the distinct rows, at their full density, the best first."""
+        data, space = guard.distinct, guard.space
+        if len(data) > FIRST_ROWS:
+            metric = starts[0]
+            return climb_ladder(data, starts, metric, space, self.spread, _unrecorded)
+        climbs = (optimise(data.solve, [theta], space, 50, _LOOSE) for theta in starts)
+        ends = sorted((s[-1] for s in climbs if s), key=lambda end: -end.value)
+        return [end.theta for end in ends] or starts
+
+    def _resumed(self, theta: Array) -> Array:
+        """Restore the floor of the search that ended at theta, and return theta on it."""
+        if self.guard and self.settings.max_iter != 0:
+            self.space = self.guard.floored(
+                self._without_copies(self.guard, [theta])[0]
+            )
+        return self.space.clip(theta)
+
+    def _settle_floor(self, theta: Array) -> None:
+        """Replace a provisional floor with one that leaves theta within bounds."""
+        if self.guard and self._floor_is_provisional:
+            estimate = self._without_copies(self.guard, [theta, *self._guesses()])[0]
+            self.space = self.guard.floored(estimate, at_most=theta)
+            self._floor_is_provisional = False
+
     def _finalists(self, own: Array, is_chosen: bool) -> list[list[Array]]:
         """Return groups of thetas. The best of each group climbs on all the data."""
         init, is_small = self.settings.init, len(self.data) <= _FEW_ROWS
-        if init == "kernel":
+        if init == "kernel" or self.settings.is_warm:
+            own = self._resumed(own)
             restarts = self._restarts(near_data=False)
             found = self._ladder(self.data, restarts) if restarts else []
             return [[own], *([theta] for theta in found[: None if is_small else 1])]
 
-        guesses = [self._guess(reach) for reach in _REACHES]
-        if (self.scales.fine < self.scales.spread).any():
-            guesses += [self._guess(reach, fine=True) for reach in _REACHES]
-        starts = _distinct([own, *guesses, *self._restarts(near_data=True)])
-        is_noise = self.space.by_role({Role.NOISE: 1.0}) > 0
-        distinct = without_copies(self.data.X, self.data.Y) if is_noise.any() else None
-        data = self.data if distinct is None else self.data.subset(distinct)
+        starts = _distinct([own, *self._guesses(), *self._restarts(near_data=True)])
+        data = self.guard.distinct if self.guard else self.data
         if init in ("auto", "local"):
             found = self._ladder(data, starts)
+            if self.guard and len(data) <= FIRST_ROWS:  # Too few rows for a ladder.
+                found = self._without_copies(self.guard, found)
         else:
             subsets = init if isinstance(init, Subsets) else Subsets()
             arguments = self.space, self.spread, self.history.record
             found = subset_starts(data, starts, subsets, self.settings.rng, *arguments)
-            is_small = False
-        if distinct is not None:
-            if len(data) <= FIRST_ROWS:  # There was no ladder to estimate the noise.
-                climbs = (
-                    optimise(data.solve, [t], self.space, 50, _LOOSE) for t in found
-                )
-                ends = sorted((s[-1] for s in climbs if s), key=lambda end: -end.value)
-                found = [end.theta for end in ends] or found
-            floor = self.space.clip(found[0] - allowance(len(self.data), len(data)))
-            self.space = replace(
-                self.space, lower=np.where(is_noise, floor, self.space.lower)
-            )
-            found, own = (
-                [self.space.clip(theta) for theta in found],
-                self.space.clip(own),
-            )
+            # Thinned rows mistake short scales for noise, so their floor can be far too
+            # high. A better one costs a ladder, which waits until this one is reached.
+            is_small, self._floor_is_provisional = False, True
+        if self.guard:
+            self.space = self.guard.floored(found[0])
+            own, *found = map(self.space.clip, [own, *found])
         if is_chosen:
             # Small blocks can miss what the user knows, such as a long period.
             is_period = self.space.by_role({Role.PERIOD: 1.0}) > 0
@@ -234,13 +259,21 @@ class Search:
     def _continue(
         self, climb: Climb, tol: float, give_up: Callable[[Array], Any] | None = None
     ) -> Climb:
+        def is_held() -> bool:
+            guard = self.guard if self._floor_is_provisional else None
+            return guard is not None and guard.holds(climb.theta, self.space)
+
         def on_step(climb: Climb) -> bool:
             self._note(climb)
-            return give_up is not None and give_up(climb.theta)
+            return is_held() or (give_up is not None and give_up(climb.theta))
 
         budget = self.settings.max_iter
         budget = _MOST_ITERATIONS if budget is None else budget
-        return ascend(self.objective, climb, self.space, budget, tol, on_step)
+        ascend(self.objective, climb, self.space, budget, tol, on_step)
+        if is_held() and climb.n_iter < budget:
+            self._settle_floor(climb.theta)
+            ascend(self.objective, climb, self.space, budget, tol, on_step)
+        return climb
 
     def _delegate(
         self, optimizer: Callable[..., Any], own: Array, is_chosen: bool
@@ -260,10 +293,13 @@ class Search:
 
         if self.settings.init in ("auto", "kernel"):
             starts = [own, *self._restarts(near_data=False)]
+        elif self.settings.is_warm:
+            starts = [self._resumed(own), *self._restarts(near_data=False)]
         else:
             groups = self._finalists(own, is_chosen)
             climbs = (begin(self.objective, group, self.space) for group in groups)
             starts = [climb.theta for climb in climbs if climb] or [own]
+            self._settle_floor(starts[0])
         stage(f"Search on all {len(self.data):,} rows")
         bounds = np.column_stack([self.space.lower, self.space.upper])
         optima = [optimizer(loss, theta.copy(), bounds=bounds) for theta in starts]
@@ -274,6 +310,10 @@ class Search:
         if point is None:
             return None
         return Climb(point, [Step(theta, point.value, 0.0)], n_calls, True)
+
+
+def _unrecorded(name: str, rows: int, steps: Sequence[Step]) -> None:
+    """Leave out of the history a climb that only sizes the floor under the noise."""
 
 
 def _better(best: Climb | None, other: Climb | None) -> Climb | None:

@@ -238,8 +238,7 @@ def test_a_callable_optimizer_has_scikit_learns_contract():
     def optimizer(objective, theta, bounds):
         starts.append(theta)
         assert objective(theta, eval_gradient=False) == objective(theta)[0]
-        result = scipy.optimize.minimize(objective, theta, jac=True, bounds=bounds)
-        return result.x, result.fun
+        return lbfgs(objective, theta, bounds)
 
     options = {"optimizer": optimizer, "n_restarts_optimizer": 1, "random_state": 0}
     ours = GP(ard(1), **options).fit(*sine())
@@ -344,11 +343,58 @@ def test_a_warm_start_refuses_a_rearranged_kernel():
         model.set_params(kernel=White() + C() * k.RBF()).fit(*sine())
 
 
-@pytest.mark.parametrize("n", [100, 600])
-def test_copied_rows_do_not_drive_the_noise_to_zero(n):
+def copied(n, n_copies):
     X, y = table(n, noise=0.3)
-    model = GP().fit(np.vstack([X, X[: n // 2]]), np.append(y, y[: n // 2]))
+    rows = np.arange(n + n_copies) % n
+    return X[rows], y[rows]
+
+
+@pytest.mark.parametrize("init", ["auto", "subsets"])
+@pytest.mark.parametrize("rows", [(100, 200), (300, 300)])
+def test_copied_rows_do_not_drive_the_noise_to_zero(rows, init):
+    model = GP(init=init, random_state=0).fit(*copied(*rows))
     assert 0.02 < model.noise_variance_ < 0.15
+
+
+@pytest.mark.parametrize("rows", [(100, 200), (300, 300)])
+def test_warm_starts_keep_the_floor_under_the_noise(rows):
+    model = GP(warm_start=True)
+    first, *later = (model.fit(*copied(*rows)).noise_variance_ for _ in range(4))
+    assert later == pytest.approx([first] * 3, rel=0.15)
+
+
+def test_a_resumed_search_keeps_the_floor_under_the_noise(tmp_path):
+    X, y = copied(300, 300)
+    GP(checkpoint=tmp_path / "search.json", max_iter=0).fit(X, y)
+    resumed = GP(checkpoint=tmp_path / "search.json").fit(X, y)
+    assert resumed.noise_variance_ == pytest.approx(
+        GP().fit(X, y).noise_variance_, 0.15
+    )
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_kernels_own_start_follows_copies_as_scikit_learn_does():
+    X, y = copied(60, 60)
+    ours = GP(ard(), init="kernel", warm_start=True).fit(X, y).fit(X, y)
+    theirs = GaussianProcessRegressor(ard()).fit(X, y)
+    close(ours.noise_variance_, theirs.kernel_.k2.noise_level, 1e-3)
+    assert ours.noise_variance_ < 1e-4
+
+
+def lbfgs(objective, theta, bounds):
+    result = scipy.optimize.minimize(objective, theta, jac=True, bounds=bounds)
+    return result.x, result.fun
+
+
+@pytest.mark.parametrize("optimizer", ["fmin_l_bfgs_b", lbfgs])
+def test_detail_that_subsets_take_for_noise_does_not_set_the_floor(optimizer):
+    r = np.random.default_rng(0)
+    X = r.uniform(0, 5, (400, 2))
+    y = X.sum(axis=1) + np.sin(3 * X).prod(axis=1) + 0.01 * r.normal(size=400)
+    X, y = np.vstack([X, X[:5]]), np.append(y, y[:5])
+    model = GP(init=Subsets(2, 2, 0.06, 0.08), optimizer=optimizer, random_state=0)
+    best = GP().fit(X, y).log_marginal_likelihood_value_
+    assert model.fit(X, y).log_marginal_likelihood_value_ > best - 1
 
 
 def test_repeats_that_disagree_are_not_copies():
