@@ -1,6 +1,7 @@
 """The exact GP estimator: parameters, validation and fitted attributes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -12,7 +13,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 
 from . import _inputs as inputs
-from ._inference.process import Process, sized
+from ._inference.process import Process
 from ._inference.quantities import Slopes, Terms, Value
 from ._model import Model
 from ._parameters import check_count, check_parameters, check_size, check_theta
@@ -229,13 +230,9 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         process = self._process(queries)
         value = Value(process.covariance, include_noise)
         if not return_cov:
-            return self._moments(process, value, queries, return_std, entries=0)
-        process.require_room(queries := sized(queries))
+            return self._moments(process, value, queries, return_std)
         with reporting(self.verbose):
-            covariance = process.joint_covariance(value, queries)
-            return _per_target(process.mean(value, queries)[:, 0]), _per_target(
-                covariance
-            )
+            return process.mean_and_covariance(value, queries)
 
     def sample_y(
         self,
@@ -247,18 +244,11 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     ) -> Any:
         """Draw functions, as an array of shape (n_queries[, n_targets], n_samples)."""
         check_count(n_samples, "n_samples")
-        queries = sized(self._queries(X))
+        queries, random = self._queries(X), check_random_state(random_state)
         process = self._process(queries)
-        process.require_room(queries)
-        shape = len(process.scaling.scale), n_samples, len(queries)
-        normals = (
-            check_random_state(random_state).standard_normal(shape).transpose(2, 0, 1)
-        )
+        value = Value(process.covariance, include_noise)
         with reporting(self.verbose):
-            draws = process.sample(
-                Value(process.covariance, include_noise), queries, normals
-            )
-        return draws[:, 0] if draws.shape[1] == 1 else draws
+            return process.sample(value, queries, n_samples, random)
 
     def predict_gradient(self, X: Any, return_std: bool = False) -> Any:
         """Return the mean's derivative by each feature and, if asked, its std.
@@ -312,7 +302,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             vars(self)["kernel_"].theta = theta
         with reporting(self.verbose):
             stage("Log marginal likelihood")
-            point = model.problem.solve(theta)
+            point = replace(model.problem, for_gradients=eval_gradient).solve(theta)
             if point is None:
                 return (-np.inf, np.zeros_like(theta)) if eval_gradient else -np.inf
             return (point.value, point.gradient()) if eval_gradient else point.value
@@ -367,20 +357,12 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         return Process(covariance, TargetScaling.identity(self.n_targets or 1))
 
     def _moments(
-        self,
-        process: Process,
-        quantity: Value,
-        queries: Any,
-        return_std: bool,
-        entries: int | slice = slice(None),
+        self, process: Process, quantity: Value, queries: Any, return_std: bool
     ) -> Any:
         with reporting(self.verbose):
             stage("Predicting")
-            queries = sized(queries) if return_std else queries
-            mean = _per_target(process.mean(quantity, queries)[:, entries])
-            if not return_std:
-                return mean
-            return mean, _per_target(process.std(quantity, queries)[:, entries])
+            moments = process.mean_and_std if return_std else process.mean
+            return moments(quantity, queries)
 
     def _essentials(self) -> dict[str, Any]:
         return self._model.essentials()

@@ -104,6 +104,14 @@ def _is_pandas(data: Any) -> bool:
     )
 
 
+def _is_plain_pandas(data: Any) -> bool:
+    """Say whether the data is in pandas, in memory, and all in NumPy's own numbers."""
+    if not hasattr(data, "to_numpy") or not hasattr(data, "iloc") or data.size == 0:
+        return False
+    dtypes = [data.dtype] if data.ndim == 1 else set(data.dtypes.values)
+    return all(isinstance(d, np.dtype) and d.kind in "biuf" for d in dtypes)
+
+
 def require_numbers(data: Any, name: str) -> None:
     """Raise an error that names the first text or date column, if there is one."""
     labels = None
@@ -143,6 +151,8 @@ def as_floats(data: Any, name: str, *, table: bool, min_rows: int = 1) -> Array:
     A ``table`` has two dimensions; anything else may have one or two.
     """
     labels = getattr(data, "columns", None)
+    if _is_plain_pandas(data):
+        data = data.to_numpy(np.float64)
     is_ready = (
         type(data) is np.ndarray
         and data.dtype == np.float64
@@ -219,20 +229,25 @@ def _header(X: Any) -> Any:
 
 def feature_attributes(X: Any) -> dict[str, Any]:
     """Return ``n_features_in_`` and ``feature_names_in_``, where X has them."""
+    if type(header := _header(X)) is np.ndarray and header.ndim > 1:
+        return {"n_features_in_": header.shape[1]}
     blank = BaseEstimator()
-    validate_data(blank, _header(X), skip_check_array=True)
+    validate_data(blank, header, skip_check_array=True)
     return vars(blank)
 
 
 def require_same_features(model: BaseEstimator, X: Any) -> None:
     """Check the number and names of the columns against those seen in ``fit``."""
-    if (
-        type(X) is np.ndarray
-        and X.shape[1:] == (getattr(model, "n_features_in_", None),)
-        and not hasattr(model, "feature_names_in_")
-    ):
-        return  # The common case, in a hundredth of the time.
-    validate_data(model, _header(X), skip_check_array=True, reset=False)
+    header, names = _header(X), getattr(model, "feature_names_in_", None)
+    # The common cases, in a small part of scikit-learn's time.
+    if names is None:
+        width = getattr(model, "n_features_in_", None)
+        is_same = type(header) is np.ndarray and header.shape[1:] == (width,)
+    else:
+        is_table = _is_pandas(header) and header.ndim == 2
+        is_same = is_table and header.columns.tolist() == names.tolist()
+    if not is_same:
+        validate_data(model, header, skip_check_array=True, reset=False)
 
 
 def _checked_block(block: Any, vectors: bool) -> Array:

@@ -1,7 +1,8 @@
 """From the estimator's parameters and checked data to a fitted model."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -28,6 +29,9 @@ from .linalg._factor import room_for_factors
 
 _DEFAULT_ALPHA = 1e-10  # scikit-learn's, in the model's units.
 _GROWTH = 10  # Rows may grow this many times before learned values count as stale.
+_QUICK_ROWS = (
+    640  # Up to here a fit is too short to be worth checking its kernel first.
+)
 ALPHA_PER_ROW = (
     "partial_fit cannot tell what alpha the new rows have if it was given per row. Fit "
     "with a scalar alpha, and pass noise_variance with the rows."
@@ -75,6 +79,18 @@ def _fingerprint(
         digest.update(repr(array.shape if is_numeric else array.tolist()).encode())
         digest.update(array.astype("<f8").tobytes() if is_numeric else b"")
     return digest.hexdigest()
+
+
+@contextmanager
+def _explaining(kernel: Kernel, X: Array, at_once: bool = False) -> Iterator[None]:
+    """Raise the kernel's own error, if it has one, at once or when the block fails."""
+    if at_once:
+        check_kernel(kernel, X)
+    try:
+        yield
+    except Exception:
+        check_kernel(kernel, X)
+        raise
 
 
 def _layout(kernel: Kernel) -> list[tuple[str, int]]:
@@ -142,11 +158,11 @@ def train(
 
     scales = cache(partial(data_scales, X, residuals, noise))
     adapt(kernel, scales, names)
-    check_kernel(kernel, X)
     block_size = (
         None if isinstance(parameters.block_size, str) else int(parameters.block_size)
     )
-    problem = Problem(Covariance.of(kernel, X), X, Y, noise, span, block_size)
+    with _explaining(kernel, X, at_once=len(X) > _QUICK_ROWS):
+        problem = Problem(Covariance.of(kernel, X), X, Y, noise, span, block_size)
     learns = parameters.optimizer is not None and len(problem.covariance.roles) > 0
     learns = learns and not (
         normalize and len(X) == 1
@@ -172,12 +188,17 @@ def train(
     if previous is not None:
         previous.release()
     # The search holds the best point's factor while it tries the next.
-    with room_for_factors(len(X), noise.shape[1] * (2 if learns else 1)):
+    n_factors = noise.shape[1] * (2 if learns else 1)
+    with room_for_factors(len(X), n_factors), _explaining(kernel, X):
         if learns:
+            climbs = not callable(settings.optimizer) and settings.max_iter != 0
+            problem = replace(problem, for_gradients=climbs)
             solved = learn(problem, kernel, start, scales(), settings, history)
         else:
             solved = solve_fixed(problem, kernel)
     problem, evaluation = solved.problem, solved.evaluation
+    for solution in evaluation.solutions:
+        solution.K.covariance.forget()
     model = Model(
         kernel,
         problem,

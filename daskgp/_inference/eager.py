@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime import Graph, Ref, current_backend
+from .._rowwise import map_rows
+from .._runtime import Graph, Ref
 from .._typing import Array
-from ..linalg._factor import INLINE_FLOPS
-from ..linalg._layout import cut
+from ..linalg._layout import INLINE_ROWS, cut
 from .matrix import share_rows
 from .posterior import BATCH, Posterior, batches
-from .quantities import Expansion, Value
+from .quantities import FLOPS_PER_ENTRY, Value
 from .solution import Solution
 
-_FLOPS_PER_ENTRY = 100.0  # A kernel value takes about as long as this many BLAS flops.
-_CLUSTER_FLOPS = 5e10  # Less than this is done here before a cluster could start it.
 _BATCHES_PER_GRAPH = 64  # Keeps the graph, too, from growing with the queries.
 
 
@@ -25,22 +23,27 @@ def whole(function: Callable[..., Array], shape: tuple[int, ...], *args: Any) ->
     return function(*args)
 
 
-def expand(expansion: Expansion, queries: Array) -> Array:
-    """Evaluate an expansion at each query."""
-    m = len(queries)
-    flops = _FLOPS_PER_ENTRY * len(expansion.X) * m * expansion.quantity.width
-    if flops < 2 * INLINE_FLOPS:
-        return expansion(queries)
-    graph = current_backend(allow_cluster=flops > _CLUSTER_FLOPS).graph()
-    shared = graph.share(expansion)
-    count = max(2 * graph.n_threads, flops / 2e10)
-    parts = [
-        graph.task(("mean", q), Expansion.__call__, shared, batch, owner=q, cost=1.0)
-        for q, batch in enumerate(
-            share_rows(graph, queries, cut(m, math.ceil(m / count)))
-        )
-    ]
-    return np.concatenate(graph.run(parts)[0])
+def expand(
+    function: Callable[[Array], Array],
+    shape: tuple[int, ...],
+    queries: Array,
+    flops: float,
+) -> Array:
+    """Return ``function(queries)``, which takes ``flops`` and has ``shape`` for each."""
+    return map_rows("mean", function, queries, flops * len(queries))
+
+
+def combine(
+    function: Callable[..., Array], shape: tuple[int, ...], *parts: Array
+) -> Array:
+    """Return a cheap ``function`` of arrays with the same rows. Each has ``shape``."""
+    return function(*parts)
+
+
+def tabulated(quantity: Value, X: Array, queries: Array) -> Value:
+    """Return the quantity with its covariances made once, if one task will need them all."""
+    is_small = len(X) <= INLINE_ROWS and len(queries) * quantity.width <= BATCH
+    return quantity.tabulated(X, queries) if is_small else quantity
 
 
 def prior_variance(quantity: Value, queries: Array) -> Array:
@@ -51,10 +54,11 @@ def prior_variance(quantity: Value, queries: Array) -> Array:
 def _prepare(
     quantity: Value, solution: Solution, queries: Array
 ) -> tuple[Graph, Posterior, list[slice], tuple[list[Ref], list[int]]]:
-    built, columns = solution.factor.built(), len(queries) * quantity.width
-    triangle = built.triangle(built.n * columns * (built.n + _FLOPS_PER_ENTRY))
+    built, width = solution.factor.built(), len(quantity.informed())
+    flops = built.n * len(queries) * width * (built.n + FLOPS_PER_ENTRY)
+    triangle = built.triangle(flops if quantity.table is None else 0.0)
     graph = triangle.graph
-    rows = batches(len(queries), quantity.width, graph.n_threads)
+    rows = batches(len(queries), width, graph.n_threads)
     jobs = share_rows(graph, queries, rows), [s.stop - s.start for s in rows]
     return graph, Posterior(quantity, solution.K.X, triangle), rows, jobs
 
@@ -75,6 +79,8 @@ def covariance(quantity: Value, solution: Solution, queries: Array) -> Array:
     graph, posterior, rows, jobs = _prepare(quantity, solution, queries)
     blocks = posterior.covariances(*jobs)
     values = graph.run(list(blocks.values()))[0]
+    if len(values) == 1:
+        return values[0]
     out = np.empty((len(queries), len(queries)))
     for a, b in reversed(blocks):
         block = values.pop()

@@ -1,5 +1,6 @@
 """Predictions for Dask queries, as Dask arrays that hold on to the model they used."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from .._runtime import LazyGraph, Ref, current_backend
 from .._typing import Array
 from . import eager
 from .posterior import Posterior, batches
-from .quantities import Expansion, Value
+from .quantities import Value
 from .solution import Solution
 
 
@@ -22,7 +23,7 @@ def sized(queries: da.Array) -> da.Array:
         queries = queries.copy().compute_chunk_sizes()
     if queries.shape[0] == 0:
         raise ValueError("X has no rows. Pass at least one sample.")
-    return queries.rechunk({0: tuple(size for size in queries.chunks[0] if size)})
+    return _in_chunks(queries, tuple(size for size in queries.chunks[0] if size))
 
 
 def whole(
@@ -32,28 +33,44 @@ def whole(
     return da.from_delayed(dask.delayed(function)(*args), shape, dtype=np.float64)
 
 
-def _call(function: Callable[[Array], Array], block: Array) -> Array:
-    return function(block)
-
-
 def _by_block(
-    name: str,
-    function: Callable[[Array], Array],
-    shape: tuple[int, ...],
-    queries: da.Array,
+    name: str, function: Callable[..., Array], shape: tuple[int, ...], *parts: da.Array
 ) -> da.Array:
     graph = LazyGraph()
     shared = graph.share(function)
+    inputs = zip(*(graph.blocks(part).values() for part in parts), strict=True)
     blocks = {
-        (q, *[0] * len(shape)): graph.task((name, q), _call, shared, block)
-        for (q, *_), block in graph.blocks(queries).items()
+        (q, *[0] * len(shape)): graph.task((name, q), operator.call, shared, *row)
+        for q, row in enumerate(inputs)
     }
-    return graph.array(name, blocks, (queries.chunks[0], *((size,) for size in shape)))
+    return graph.array(name, blocks, (parts[0].chunks[0], *((size,) for size in shape)))
 
 
-def expand(expansion: Expansion, queries: da.Array) -> da.Array:
-    """Evaluate an expansion at each query. Chunk sizes may be unknown."""
-    return _by_block("mean", expansion, expansion.shape, queries)
+def expand(
+    function: Callable[[Array], Array],
+    shape: tuple[int, ...],
+    queries: da.Array,
+    flops: float,
+) -> da.Array:
+    """Return ``function(queries)``, a block at a time. Chunk sizes may be unknown."""
+    return _by_block("mean", function, shape, queries)
+
+
+def combine(
+    function: Callable[..., Array], shape: tuple[int, ...], *parts: da.Array
+) -> da.Array:
+    """Return a ``function`` of arrays that have the same chunks of whole rows."""
+    return _by_block("combine", function, shape, *parts)
+
+
+def tabulated(quantity: Value, X: Array, queries: da.Array) -> Value:
+    """Return the quantity as it is, since the queries are not known yet."""
+    return quantity
+
+
+def _in_chunks(array: da.Array, sizes: tuple[int, ...]) -> da.Array:
+    # Dask takes longer to find that nothing changes than a small prediction does.
+    return array if array.chunks[0] == sizes else array.rechunk({0: sizes})
 
 
 def prior_variance(quantity: Value, queries: da.Array) -> da.Array:
@@ -68,7 +85,10 @@ def _prepare(
     graph: Any = triangle.graph
     rows = batches(queries.shape[0], quantity.width, graph.n_threads)
     sizes = tuple(s.stop - s.start for s in rows)
-    blocks = list(graph.blocks(queries.rechunk({0: sizes})).values())
+    given = queries.chunks[0]
+    if max(given) <= max(sizes) and len(given) <= 2 * len(sizes):
+        sizes = given  # Nearly as good, and no rows have to move.
+    blocks = list(graph.blocks(_in_chunks(queries, sizes)).values())
     return graph, Posterior(quantity, solution.K.X, triangle), blocks, sizes
 
 
@@ -82,7 +102,7 @@ def variance(quantity: Value, solution: Solution, queries: da.Array) -> da.Array
     graph, posterior, blocks, sizes = _prepare(quantity, solution, queries)
     results = {(q, 0): ref for q, ref in enumerate(posterior.variances(blocks, sizes))}
     array = graph.array("variance", results, (sizes, (quantity.width,)))
-    return array.rechunk({0: queries.chunks[0]})
+    return _in_chunks(array, queries.chunks[0])
 
 
 def covariance(quantity: Value, solution: Solution, queries: da.Array) -> da.Array:

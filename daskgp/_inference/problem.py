@@ -25,6 +25,7 @@ class Problem:
     span: Span | None = None  # Of the trend's basis.
     block_size: int | None = None
     inline: bool = False  # True for the small problems that are themselves tasks.
+    for_gradients: bool = False  # True if a gradient follows each solve at a new theta.
 
     def __len__(self) -> int:
         return len(self.X)
@@ -33,7 +34,9 @@ class Problem:
         """Return the problem on some rows, to be solved within one task."""
         X, Y, noise = self.X[rows], self.Y[rows], self.noise[rows]
         span = self.span and Span.of(self.span.H[rows])
-        return Problem(self.covariance, X, Y, noise, span, inline=True)
+        return replace(
+            self, X=X, Y=Y, noise=noise, span=span, block_size=None, inline=True
+        )
 
     def with_jitter(self, jitter: float) -> "Problem":
         """Return the problem with more on the diagonal."""
@@ -44,6 +47,8 @@ class Problem:
     ) -> list[tuple[TrainingCovariance, slice]]:
         """Return each distinct matrix K, and the targets that it serves."""
         covariance = self.covariance if theta is None else self.covariance.at(theta)
+        if self.for_gradients and theta is not None:
+            covariance = covariance.remembering(self.X)
         is_shared = self.noise.shape[1] == 1
         return [
             (

@@ -1,11 +1,12 @@
 """A Gaussian process, prior or posterior, that answers in y's own units.
 
-Results keep an axis for the quantity's entries and one for the targets, even where
-they have length one. NumPy queries give NumPy results, and Dask queries lazy ones.
+Results have an axis for the targets only if there are several. NumPy queries give NumPy
+results, and Dask queries lazy ones.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,8 +57,13 @@ class Process:
         betas = [s.beta for s in self.solutions if s.beta is not None]
         return alpha, np.concatenate(betas, axis=1) if betas else None
 
+    def _shape(self, quantity: Value) -> tuple[int, ...]:
+        """Return the shape of one query's result."""
+        n_targets = len(self.scaling.scale)
+        return (*quantity.shape, n_targets) if n_targets > 1 else quantity.shape
+
     def mean(self, quantity: Value, queries: Any) -> Any:
-        """Return the mean, of shape (queries, width, targets)."""
+        """Return the mean, of shape (queries[, width][, targets])."""
         if self.solutions:
             alpha, beta = self.weights()
             expansion = Expansion(
@@ -67,29 +73,37 @@ class Process:
             expansion = Expansion(
                 quantity, np.empty(0), np.empty((0, len(self.scaling.scale)))
             )
-        mean = _engine(queries).expand(expansion, queries)
-        return (
-            mean * self.scaling.scale + quantity.offset()[:, None] * self.scaling.centre
-        )
+        shape = self._shape(quantity)
+        function = partial(_mean, expansion, self.scaling, shape)
+        return _engine(queries).expand(function, shape, queries, expansion.flops)
 
-    def _trend_root(self, quantity: Value, solution: Solution, queries: Any) -> Any:
-        """Return R, where R R^T is what the trend's uncertainty adds (equation 2.42)."""
-        if (factors := solution.trend()) is None:
-            return None
-        expansion = Expansion(quantity, solution.K.X, -factors.G, self.trend, factors.C)
-        return _engine(queries).expand(expansion, queries)
-
-    def std(self, quantity: Value, queries: Any) -> Any:
-        """Return the standard deviation, of shape (queries, width, targets)."""
-        engine, parts = _engine(queries), []
+    def mean_and_std(self, quantity: Value, queries: Any) -> tuple[Any, Any]:
+        """Return the mean, and the standard deviation in the same shape."""
+        queries = sized(queries)
+        engine, quantity, parts = _engine(queries), self._for(quantity, queries), []
         for solution in self.solutions:
             variance = engine.variance(quantity, solution, queries)
             R = self._trend_root(quantity, solution, queries)
             parts.append(variance if R is None else variance + (R * R).sum(axis=2))
         parts = parts or [engine.prior_variance(quantity, queries)]
-        return np.sqrt(_stacked(parts)) * self.scaling.scale
+        shape = self._shape(quantity)
+        std = engine.combine(partial(_std, self.scaling, shape), shape, *parts)
+        return self.mean(quantity, queries), std
 
-    def require_room(self, queries: Any) -> None:
+    def _for(self, quantity: Value, queries: Any) -> Value:
+        """Return the quantity, ready to give both a mean and a spread at the queries."""
+        if not self.solutions:
+            return quantity
+        return _engine(queries).tabulated(quantity, self.solutions[0].K.X, queries)
+
+    def _trend_root(self, quantity: Value, solution: Solution, queries: Any) -> Any:
+        """Return R, where R R^T is what the trend's uncertainty adds (equation 2.42)."""
+        if (factors := solution.trend()) is None:
+            return None
+        root = Expansion(quantity, solution.K.X, -factors.G, self.trend, factors.C)
+        return _engine(queries).expand(root, root.shape, queries, root.flops)
+
+    def _require_room(self, queries: Any) -> None:
         """Refuse queries whose joint covariance would not fit in memory."""
         m, n = len(queries), len(self.solutions[0].K) if self.solutions else 0
         require_memory(
@@ -106,13 +120,31 @@ class Process:
             parts.append(covariance if R is None else covariance + R[:, 0] @ R[:, 0].T)
         return parts or [engine.whole(_prior_covariance, (m, m), value, queries)]
 
-    def joint_covariance(self, value: Value, queries: Any) -> Any:
-        """Return the covariance, of shape (queries, queries, targets)."""
-        return _stacked(self._covariances(value, queries)) * self.scaling.scale**2
+    def mean_and_covariance(self, value: Value, queries: Any) -> tuple[Any, Any]:
+        """Return the mean, and the covariance of shape (queries, queries[, targets])."""
+        self._require_room(queries := sized(queries))
+        value, scale = self._for(value, queries), self.scaling.scale
+        parts = self._covariances(value, queries)
+        if len(scale) > 1:
+            covariance = _stacked(parts) * scale**2
+        else:
+            covariance = parts[0] if scale[0] == 1 else parts[0] * scale[0] ** 2
+        return self.mean(value, queries), covariance
 
-    def sample(self, value: Value, queries: Any, normals: Array) -> Any:
-        """Turn normal draws, of shape (queries, targets, draws), into the process's."""
-        engine, covariances = _engine(queries), self._covariances(value, queries)
+    def sample(
+        self, value: Value, queries: Any, n_draws: int, random: np.random.RandomState
+    ) -> Any:
+        """Return draws, of shape (queries[, targets], draws)."""
+        self._require_room(queries := sized(queries))
+        engine, value, scale = (
+            _engine(queries),
+            self._for(value, queries),
+            self.scaling.scale,
+        )
+        normals = random.standard_normal((len(scale), n_draws, len(queries))).transpose(
+            2, 0, 1
+        )
+        covariances = self._covariances(value, queries)
         prior = engine.prior_variance(value, queries)
         draws = [
             engine.whole(correlate, z.shape, covariance, prior, z)
@@ -120,9 +152,21 @@ class Process:
                 covariances, np.split(normals, len(covariances), axis=1), strict=True
             )
         ]
-        deviations = np.concatenate(draws, axis=1) * self.scaling.scale[:, None]
-        return self.mean(value, queries)[:, 0, :, None] + deviations
+        deviations = np.concatenate(draws, axis=1) * scale[:, None]
+        mean = self.mean(value, queries)[..., None]
+        return mean + (deviations if len(scale) > 1 else deviations[:, 0])
 
 
-def _stacked(parts: list[Any]) -> Any:
+def _stacked(parts: Sequence[Any]) -> Any:
     return parts[0][..., None] if len(parts) == 1 else np.stack(parts, axis=-1)
+
+
+def _mean(
+    expansion: Expansion, scaling: TargetScaling, shape: tuple[int, ...], queries: Array
+) -> Array:
+    centre = expansion.quantity.offset()[:, None] * scaling.centre
+    return (expansion(queries) * scaling.scale + centre).reshape(len(queries), *shape)
+
+
+def _std(scaling: TargetScaling, shape: tuple[int, ...], *variances: Array) -> Array:
+    return (np.sqrt(_stacked(variances)) * scaling.scale).reshape(-1, *shape)

@@ -4,13 +4,17 @@ Each is linear in the process, so all share one posterior. A quantity has ``widt
 entries for each query, and says how they covary with the training rows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from .._typing import Array
 from ..kernels._covariance import Covariance
 from .trend import Trend
+
+FLOPS_PER_ENTRY = 100.0  # A kernel value takes about as long as this many BLAS flops.
 
 
 @dataclass(frozen=True)
@@ -19,11 +23,22 @@ class Value:
 
     covariance: Covariance
     noise: bool = True
+    table: Array | None = field(default=None, kw_only=True)  # See ``tabulated``.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one query's entries, as users see them."""
+        return ()
 
     @property
     def width(self) -> int:
         """The number of entries for each query."""
-        return 1
+        return self.shape[0] if self.shape else 1
+
+    @property
+    def cost(self) -> float:
+        """The time that ``multiply`` takes, in kernel values for each pair of rows."""
+        return 1.0
 
     def offset(self) -> Array:
         """Return how much of a constant added to y goes into each entry."""
@@ -33,21 +48,50 @@ class Value:
         """Return the entries that covary with the training rows at all."""
         return list(range(self.width))
 
+    def tabulated(self, X: Array, queries: Array) -> Self:
+        """Return the quantity for these rows only, with their covariances made once."""
+        return replace(self, table=self._by_query(queries, X))
+
+    def _has_table(self, X: Array, queries: Array) -> bool:
+        """Say whether these are all the rows that were tabulated, and not just some."""
+        shape = len(queries) * len(self.informed()), len(X)
+        return self.table is not None and self.table.shape == shape
+
     def cross(self, X: Array, queries: Array) -> Array:
         """Return a new array of covariances, of shape (len(X), queries * informed)."""
+        if self.table is not None and self._has_table(X, queries):
+            return self.table.copy().T
         # The kernel's loops want long rows, and the solves want a row-major result.
-        if len(queries) < 32:
-            return self.covariance.cross(queries, X).T
-        return self.covariance.cross(X, queries)
+        if len(queries) * self.width < 32:
+            return self._by_query(queries, X).T
+        return self._by_row(X, queries)
 
     def multiply(self, queries: Array, X: Array, V: Array) -> Array:
         """Return the covariances times V, of shape (queries, width, columns of V)."""
+        if not self._has_table(X, queries):
+            return self._multiply(queries, X, V)
+        out = np.zeros((len(queries), self.width, V.shape[1]))
+        out[:, self.informed()] = (self.table @ V).reshape(len(queries), -1, V.shape[1])
+        return out
+
+    def _by_query(self, queries: Array, X: Array) -> Array:
+        """Return the covariances, row-major, with a column for each row of X."""
+        return self.covariance.cross(queries, X)
+
+    def _by_row(self, X: Array, queries: Array) -> Array:
+        """Return their transpose, row-major too."""
+        if self.shape:
+            return self._by_query(queries, X).T.copy()
+        return self.covariance.cross(X, queries)
+
+    def _multiply(self, queries: Array, X: Array, V: Array) -> Array:
         return self.covariance.multiply(queries, X, V)[:, None]
 
     def prior_variance(self, queries: Array) -> Array:
         """Return the variances before any data, of shape (queries, width)."""
-        signal, white = self.covariance.diagonal(queries)
-        return (signal + white if self.noise else signal)[:, None]
+        if self.noise:
+            return self.covariance.variance(queries)[:, None]
+        return self.covariance.diagonal(queries)[0][:, None]
 
     def basis(self, trend: Trend, queries: Array) -> Array:
         """Return the trend's basis, of shape (queries, width, basis functions)."""
@@ -61,16 +105,20 @@ class Slopes(Value):
     n_features: int = 1
 
     @property
-    def width(self) -> int:
-        return self.n_features
+    def shape(self) -> tuple[int, ...]:
+        return (self.n_features,)
+
+    @property
+    def cost(self) -> float:
+        return 2.0
 
     def offset(self) -> Array:
         return np.zeros(self.width)
 
-    def cross(self, X: Array, queries: Array) -> Array:
-        return self.covariance.slopes(X, queries).reshape(len(X), -1)
+    def _by_query(self, queries: Array, X: Array) -> Array:
+        return self.covariance.slopes(queries, X).reshape(-1, len(X))
 
-    def multiply(self, queries: Array, X: Array, V: Array) -> Array:
+    def _multiply(self, queries: Array, X: Array, V: Array) -> Array:
         return self.covariance.multiply_slopes(queries, X, V)
 
     def prior_variance(self, queries: Array) -> Array:
@@ -84,34 +132,39 @@ class Slopes(Value):
 class Terms(Value):
     """Each term of a sum of kernels, and last the mean function."""
 
-    def _terms(self) -> list[Value]:
-        return [Value(term, self.noise) for term in self.covariance.terms()]
+    @cached_property
+    def _terms(self) -> list[Covariance]:
+        return self.covariance.terms()
 
     @property
-    def width(self) -> int:
-        return len(self._terms()) + 1
+    def shape(self) -> tuple[int, ...]:
+        return (len(self._terms) + 1,)
+
+    @property
+    def cost(self) -> float:
+        return len(self.informed())
 
     def offset(self) -> Array:
         return np.eye(self.width)[-1]
 
     def informed(self) -> list[int]:
-        terms = self.covariance.terms()
-        return [i for i, term in enumerate(terms) if not term.is_white] or [0]
+        return [i for i, term in enumerate(self._terms) if not term.is_white] or [0]
 
-    def cross(self, X: Array, queries: Array) -> Array:
-        terms = self._terms()
-        parts = [terms[i].cross(X, queries) for i in self.informed()]
-        return np.stack(parts, axis=2).reshape(len(X), -1)
+    def _by_query(self, queries: Array, X: Array) -> Array:
+        parts = [self._terms[i].cross(queries, X) for i in self.informed()]
+        return np.hstack(parts).reshape(-1, len(X))
 
-    def multiply(self, queries: Array, X: Array, V: Array) -> Array:
-        return _and_zeros([term.multiply(queries, X, V) for term in self._terms()])
+    def _multiply(self, queries: Array, X: Array, V: Array) -> Array:
+        out = np.zeros((len(queries), self.width, V.shape[1]))
+        for i in self.informed():
+            out[:, i] = self._terms[i].multiply(queries, X, V)
+        return out
 
     def prior_variance(self, queries: Array) -> Array:
-        return _and_zeros([term.prior_variance(queries) for term in self._terms()])
-
-
-def _and_zeros(parts: list[Array]) -> Array:
-    return np.concatenate([*parts, np.zeros_like(parts[0])], axis=1)
+        parts = [
+            Value(term, self.noise).prior_variance(queries) for term in self._terms
+        ]
+        return np.hstack([*parts, np.zeros_like(parts[0])])
 
 
 @dataclass(frozen=True)
@@ -128,6 +181,11 @@ class Expansion:
     def shape(self) -> tuple[int, int]:
         """The shape of the result for one query."""
         return self.quantity.width, self.weights.shape[1]
+
+    @property
+    def flops(self) -> float:
+        """The BLAS flops that take about as long as one query."""
+        return FLOPS_PER_ENTRY * len(self.X) * self.quantity.cost
 
     def __call__(self, queries: Array) -> Array:
         out = self.quantity.multiply(queries, self.X, self.weights)

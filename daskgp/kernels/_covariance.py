@@ -1,6 +1,6 @@
 """Tiles of a kernel matrix, and sums over them, for any scikit-learn kernel."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
@@ -14,16 +14,18 @@ from ._translate import translate
 _STRIP_ENTRIES = 24_576  # Three such strips fit a small second-level cache.
 _OPAQUE_HEIGHT = 320  # A user's kernel costs more per call, so it gets fewer calls.
 _WIDTH = 1024  # Columns taken at once by sums that keep no tile.
+_KEPT_ENTRIES = 2**24  # The most values of a user's kernel and its gradient to keep.
 
 
 class Covariance:
-    """A kernel at fixed hyperparameters. It never changes, so tasks can share it."""
+    """A kernel at fixed hyperparameters. Its values never change, so tasks can share it."""
 
     def __init__(self, root: Node) -> None:
         self._root = root
         self.roles: tuple[Role, ...] = root.roles
         self.is_fused = root.is_fused
         self.is_white = isinstance(root, White)
+        self._whole: Strip | None = None
 
     @classmethod
     def of(cls, kernel: Kernel, X: Array) -> "Covariance":
@@ -33,6 +35,29 @@ class Covariance:
     def at(self, theta: Array) -> "Covariance":
         """Return the kernel with its free hyperparameters at ``exp(theta)``."""
         return Covariance(self._root.at(theta))
+
+    def remembering(self, X: Array) -> "Covariance":
+        """Return the kernel for when k(X) and then its gradient will both be needed.
+
+        A user's kernel gives the two together. If k(X) is small and comes in one tile,
+        they are kept until ``forget``, so that the kernel is called only once.
+        """
+        if self.is_fused or len(X) ** 2 * (8 + len(self.roles)) > _KEPT_ENTRIES:
+            return self
+        twin, points = Covariance(self._root), Points(X)
+        twin._whole = Strip(points, points, same=True, lasts=True)
+        return twin
+
+    def forget(self) -> None:
+        """Free what ``remembering`` kept."""
+        self._whole = None
+
+    def _kept(self, A: Array) -> Strip | None:
+        whole = self._whole
+        is_whole = (
+            whole and len(A) == len(whole.A) and np.may_share_memory(A, whole.A.X)
+        )
+        return whole if is_whole else None
 
     def guess(self, scales: Scales) -> Array:
         """Return a theta that suits the data's scales."""
@@ -47,6 +72,10 @@ class Covariance:
         """Return each sample's variance without white noise, and its white noise."""
         return self._root.diagonal(X)
 
+    def variance(self, X: Array) -> Array:
+        """Return each sample's variance, with its white noise."""
+        return np.add(*self._root.diagonal(X, split=False))
+
     def terms(self) -> list["Covariance"]:
         """Return the terms of the outermost sum."""
         if not isinstance(self._root, Sum):
@@ -58,10 +87,14 @@ class Covariance:
     def _height(self, width: int) -> int:
         return max(_STRIP_ENTRIES // width, 1) if self.is_fused else _OPAQUE_HEIGHT
 
-    def _strips(self, A: Array, B: Array | None) -> Iterator[tuple[slice, Strip]]:
-        if B is None:
-            return upper_strips(A, self._height(len(A)), noise=True)
-        return cross_strips(A, B, self._height(len(B)))
+    def _strips(
+        self, A: Array, B: Array | None, noise: bool = True
+    ) -> Iterable[tuple[slice, Strip]]:
+        if B is not None:
+            return cross_strips(A, B, self._height(len(B)))
+        if noise and (whole := self._kept(A)):
+            return [(slice(0, len(A)), whole)]
+        return upper_strips(A, self._height(len(A)), noise)
 
     def _pieces(self, A: Array, B: Array) -> Iterator[tuple[slice, slice, Strip]]:
         """Cover k(A, B) however long B is, and give each piece's rows and columns."""
@@ -81,8 +114,11 @@ class Covariance:
     def upper(self, A: Array, noise: bool = True) -> Array:
         """Return a row-major array whose upper triangle is that of k(A)."""
         out = np.zeros((len(A), len(A)))
-        for rows, strip in upper_strips(A, self._height(len(A)), noise):
-            out[rows, rows.start :] = self._root.values(strip)
+        for rows, strip in self._strips(A, None, noise):
+            if rows.start == 0:  # These rows are whole, and so contiguous.
+                self._root.write(strip, out[rows], 1.0)
+            else:
+                out[rows, rows.start :] = self._root.values(strip)
         return out
 
     def multiply(self, A: Array, B: Array, V: Array) -> Array:
@@ -107,6 +143,8 @@ class Covariance:
 
     def multiply_derivatives(self, X: Array, rows: slice, v: Array) -> Array:
         """Return some rows of [dK/dtheta_1 v, ..., dK/dtheta_p v], where K = k(X)."""
+        if whole := self._kept(X[rows]):
+            return self._root.contract(whole, np.tile(v, (len(v), 1)))[:, 1:]
         out = np.zeros((len(X[rows]), 1 + len(self.roles)))
         height = self._height(min(len(X), _WIDTH))
         for start in range(rows.start, rows.stop, height):
@@ -126,12 +164,10 @@ class Covariance:
         return out[:, 1:]
 
     def slopes(self, A: Array, B: Array) -> Array:
-        """Return dk(b, a)/db, row-major, of shape (len(A), len(B), features)."""
-        out = np.empty((len(A), *B.shape))
-        for rows, columns, strip in self._pieces(B, A):
-            D = np.zeros((len(strip.A), B.shape[1], len(strip.B)))
-            slopes(self._root, strip, 1.0, None, D)
-            out[columns, rows] = D.transpose(2, 0, 1)
+        """Return dk(a, b)/da, of shape (len(A), features, len(B))."""
+        out = np.zeros((*A.shape, len(B)))
+        for rows, strip in cross_strips(A, B, self._height(len(B))):
+            slopes(self._root, strip, 1.0, None, out[rows])
         return out
 
     def multiply_slopes(self, A: Array, B: Array, V: Array) -> Array:

@@ -89,8 +89,11 @@ class Mapped(Node):
 
     def changed(self, strip: Strip) -> Strip:
         """Return a strip in the new coordinates."""
-        A, B = (Points(self.change(points.X)) for points in (strip.A, strip.B))
-        return Strip(A, B, strip.same)
+        A, B = (points.derived(self.change, self._points) for points in strip[:2])
+        return Strip(A, B, *strip[2:])
+
+    def _points(self, X: Array) -> Points:
+        return Points(self.change(X))
 
     def at(self, theta: Array) -> Self:
         return type(self)(self.inner.at(theta), self.change)
@@ -101,8 +104,8 @@ class Mapped(Node):
     def contract(self, strip: Strip, W: Array) -> Array:
         return self.inner.contract(self.changed(strip), W)
 
-    def diagonal(self, X: Array) -> tuple[Array, Array]:
-        return self.inner.diagonal(self.change(X))
+    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+        return self.inner.diagonal(self.change(X), split)
 
     def guess(self, scales: Scales) -> list[float]:
         return self.inner.guess(self.change.scales(scales))
@@ -129,8 +132,8 @@ class Tied(Node):
         sums = self.inner.contract(strip, W)
         return np.column_stack([sums[:, 0], untie(sums[:, 1:], self.sources)])
 
-    def diagonal(self, X: Array) -> tuple[Array, Array]:
-        return self.inner.diagonal(X)
+    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+        return self.inner.diagonal(X, split)
 
     def guess(self, scales: Scales) -> list[float]:
         return list(np.array(self.inner.guess(scales))[self._firsts])

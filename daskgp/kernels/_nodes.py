@@ -4,8 +4,8 @@ Gradients are taken in reverse. A node is handed a matrix of weights and returns
 weighted sums, so no array with one layer per hyperparameter is ever made.
 """
 
-import copy
 from enum import Enum
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -65,8 +65,11 @@ class Node:
         """Return the row sums of W K, then of W dK/dtheta for each theta, as columns."""
         raise NotImplementedError
 
-    def diagonal(self, X: Array) -> tuple[Array, Array]:
-        """Return each sample's variance without white noise, and its white noise."""
+    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+        """Return each sample's variance without white noise, and its white noise.
+
+        Without ``split`` only their sum is right, which is less work for some kernels.
+        """
         raise NotImplementedError
 
     def guess(self, scales: Scales) -> list[float]:
@@ -83,19 +86,19 @@ class Leaf(Node):
 
     def __init__(self, params: Array, free: Array, roles: list[Role]) -> None:
         self.params = params
-        self.free = np.flatnonzero(free)
-        self.roles = tuple(roles[i] for i in self.free)
-        self._wanted = np.concatenate([[0], 1 + self.free])
+        self.free = free.nonzero()[0]
+        self.roles = tuple(compress(roles, free))
 
     def at(self, theta: Array) -> Self:
-        moved = copy.copy(self)
-        moved.params = self.params.copy()
+        moved = object.__new__(type(self))
+        vars(moved).update(vars(self), params=self.params.copy())
         moved.params[self.free] = np.exp(theta)
         return moved
 
     def contract(self, strip: Strip, W: Array) -> Array:
         sums = self._contract_all(strip, W)
-        return sums if len(self.free) == len(self.params) else sums[:, self._wanted]
+        is_all = len(self.free) == len(self.params)
+        return sums if is_all else sums[:, np.append(0, 1 + self.free)]
 
     def _contract_all(self, strip: Strip, W: Array) -> Array:
         """As ``contract``, with columns for the fixed parameters too."""
@@ -125,7 +128,7 @@ class Constant(Leaf):
     def _contract_all(self, strip: Strip, W: Array) -> Array:
         return (self.params[0] * W.sum(axis=1))[:, None].repeat(2, axis=1)
 
-    def diagonal(self, X: Array) -> tuple[Array, Array]:
+    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
         return np.full(len(X), self.params[0]), np.zeros(len(X))
 
     def _guess_all(self, scales: Scales) -> list[float]:
@@ -148,7 +151,7 @@ class White(Leaf):
             return np.zeros((len(W), 2))
         return (self.params[0] * W.diagonal())[:, None].repeat(2, axis=1)
 
-    def diagonal(self, X: Array) -> tuple[Array, Array]:
+    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
         return np.zeros(len(X)), np.full(len(X), self.params[0])
 
     def _guess_all(self, scales: Scales) -> list[float]:
@@ -184,8 +187,8 @@ class Sum(_Pair):
         left[:, 0] += right[:, 0]
         return np.concatenate([left, right[:, 1:]], axis=1)
 
-    def diagonal(self, X: Array) -> tuple[Array, Array]:
-        (s1, n1), (s2, n2) = self.left.diagonal(X), self.right.diagonal(X)
+    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+        (s1, n1), (s2, n2) = self.left.diagonal(X, split), self.right.diagonal(X, split)
         return s1 + s2, n1 + n2
 
     def guess(self, scales: Scales) -> list[float]:
@@ -222,8 +225,8 @@ class Product(_Pair):
         parts = [of_first, of_second[:, 1:]][:: 1 if first is self.left else -1]
         return np.concatenate([of_second[:, :1], *parts], axis=1)
 
-    def diagonal(self, X: Array) -> tuple[Array, Array]:
-        (s1, n1), (s2, n2) = self.left.diagonal(X), self.right.diagonal(X)
+    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+        (s1, n1), (s2, n2) = self.left.diagonal(X, split), self.right.diagonal(X, split)
         return s1 * s2, n1 * (s2 + n2) + s1 * n2
 
     def guess(self, scales: Scales) -> list[float]:
@@ -266,8 +269,8 @@ class Power(Node):
         sums[:, 0] = row_dots(W, K**self.exponent)
         return sums
 
-    def diagonal(self, X: Array) -> tuple[Array, Array]:
-        signal, noise = self.base.diagonal(X)
+    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+        signal, noise = self.base.diagonal(X, split)
         powered = signal**self.exponent
         return powered, (signal + noise) ** self.exponent - powered
 
@@ -291,5 +294,5 @@ class Dot(Leaf):
         inner = row_dots(W @ strip.B.as_rows(), strip.A.as_rows())
         return np.column_stack([offset + inner, 2.0 * offset])
 
-    def diagonal(self, X: Array) -> tuple[Array, Array]:
+    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
         return row_dots(X, X) + self.params[0] ** 2, np.zeros(len(X))

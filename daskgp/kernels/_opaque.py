@@ -4,6 +4,7 @@ What such a kernel returns may be its own cache, so it is never written to.
 """
 
 import copy
+import math
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,12 @@ from ._nodes import Node, Role, Scales, row_dots
 from ._strips import Strip
 
 _DIAGONAL_ROWS = 64
+
+
+def _checked(K: Array, *inputs: Array) -> Array:
+    if np.shape(K) != (expected := (len(inputs[0]), len(inputs[-1]))):
+        raise ValueError(f"The kernel gave shape {np.shape(K)} in place of {expected}.")
+    return K
 
 
 class Opaque(Node):
@@ -31,14 +38,24 @@ class Opaque(Node):
             moved.kernel = self.kernel.clone_with_theta(theta)
         return moved
 
+    def _call(self, A: Array, *B: Array) -> Array:
+        return _checked(self.kernel(A, *B), A, *B)
+
+    def _kept(self, strip: Strip) -> tuple[Array, Array]:
+        """Return a lasting strip's values and gradient, from one call of the kernel."""
+        return strip.A.derived(self, lambda X: self._with_gradient(X, None))
+
     def write(self, strip: Strip, out: Array, scale: float) -> None:
         A, B = strip.A.X, strip.B.X
+        if strip.lasts and self.roles:
+            np.multiply(_checked(self._kept(strip)[0], A), scale, out=out)
+            return
         # Only the call with one argument includes white noise.
         own = len(A) if strip.same else 0
         if own:
-            np.multiply(self.kernel(A), scale, out=out[:, :own])
+            np.multiply(self._call(A), scale, out=out[:, :own])
         if own < len(B):
-            np.multiply(self.kernel(A, B[own:]), scale, out=out[:, own:])
+            np.multiply(self._call(A, B[own:]), scale, out=out[:, own:])
 
     def _with_gradient(self, A: Array, B: Array | None) -> tuple[Array, Array]:
         if B is None:
@@ -56,9 +73,12 @@ class Opaque(Node):
         for start in range(0, len(B), width):
             columns = slice(start, start + width)
             is_own = strip.same and start == 0
-            K, dK = self._with_gradient(A, None if is_own else B[columns])
+            if strip.lasts:
+                K, dK = self._kept(strip)
+            else:
+                K, dK = self._with_gradient(A, None if is_own else B[columns])
             sums[:, 0] += row_dots(W[:, columns], K)
-            sums[:, 1:] += np.einsum("ij,ijp->ip", W[:, columns], dK)
+            sums[:, 1:] += (W[:, None, columns] @ dK)[:, 0]
         return sums
 
     def _signal(self, X: Array) -> Array:
@@ -66,7 +86,9 @@ class Opaque(Node):
         blocks = (X[start : start + _DIAGONAL_ROWS] for start in starts)
         return np.concatenate([np.diagonal(self.kernel(B, B)) for B in blocks])
 
-    def diagonal(self, X: Array) -> tuple[Array, Array]:
+    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+        if not split:
+            return self.kernel.diag(X), np.zeros(len(X))
         signal = self._signal(X).astype(np.float64)
         return signal, self.kernel.diag(X) - signal
 
@@ -79,11 +101,22 @@ class Pairwise(Opaque):
 
     _STEP = 1e-5  # Balances a central difference's truncation against its rounding.
 
-    def _with_gradient(self, A: Array, B: Array | None) -> tuple[Array, Array]:
-        theta = self.kernel.theta
-        above = self.kernel.clone_with_theta(theta + self._STEP)(A, B)
-        below = self.kernel.clone_with_theta(theta - self._STEP)(A, B)
-        return self.kernel(A, B), (above - below)[..., None] / (2 * self._STEP)
+    def _with(self, gamma: float) -> Kernel:
+        kernel = copy.copy(self.kernel)
+        kernel.gamma = gamma
+        return kernel
 
-    def diagonal(self, X: Array) -> tuple[Array, Array]:
+    def at(self, theta: Array) -> Self:
+        moved = copy.copy(self)
+        if len(theta):
+            moved.kernel = self._with(np.exp(theta[0]))
+        return moved
+
+    def _with_gradient(self, A: Array, B: Array | None) -> tuple[Array, Array]:
+        gamma, step = self.kernel.gamma, math.exp(self._STEP)
+        slope = self._with(gamma * step)(A, B) - self._with(gamma / step)(A, B)
+        slope /= 2 * self._STEP
+        return self.kernel(A, B), slope[..., None]
+
+    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
         return self._signal(X), np.zeros(len(X))

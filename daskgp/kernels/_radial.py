@@ -7,7 +7,6 @@ dk/dlog(l_f) = S ((a_f - b_f) / l_f)^2. So each kernel only gives k and S from r
 import math
 
 import numpy as np
-from scipy.special import gamma, kv
 
 from .._typing import Array
 from . import _loops as loops
@@ -65,7 +64,7 @@ class Radial(Leaf):
         shapes = [row_dots(W, D) for D in by_shape]
         return np.column_stack([sums[:, 0], *shapes, sums[:, 1:].sum(axis=1)])
 
-    def diagonal(self, X: Array) -> tuple[Array, Array]:
+    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
         return np.ones(len(X)), np.zeros(len(X))
 
     def _guess_all(self, scales: Scales) -> list[float]:
@@ -93,25 +92,6 @@ class Matern(Radial):
     def _slopes(self, r2: Array) -> tuple[Array, list[Array]]:
         K = np.empty_like(r2)
         loops.matern_slopes(r2.reshape(-1), self.nu, K.reshape(-1))
-        return K, []
-
-
-class BesselMatern(Matern):
-    """k = 2^(1 - nu) / Gamma(nu) a^nu K_nu(a), with a = sqrt(2 nu) r, for any nu."""
-
-    def _term(self, r2: Array, order: float, at_zero: float) -> Array:
-        a = np.sqrt(2.0 * self.nu * r2)
-        with np.errstate(all="ignore"):
-            term = 2.0 ** (1.0 - self.nu) / gamma(self.nu) * a**order * kv(order, a)
-        return np.where(np.isfinite(term), term, np.where(r2 < 1.0, at_zero, 0.0))
-
-    def _values(self, r2: Array, scale: float) -> None:
-        np.multiply(self._term(r2, self.nu, 1.0), scale, out=r2)
-
-    def _slopes(self, r2: Array) -> tuple[Array, list[Array]]:
-        K = self._term(r2, self.nu, 1.0)
-        limit = 0.5 / (self.nu - 1.0) if self.nu > 1 else 0.0
-        np.multiply(self._term(r2, self.nu - 1.0, limit), 2.0 * self.nu, out=r2)
         return K, []
 
 

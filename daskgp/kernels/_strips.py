@@ -1,7 +1,7 @@
 """Strips: runs of rows of a kernel matrix, small enough to stay in the cache."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,13 @@ from .._typing import Array
 class Points:
     """Samples, with the contiguous layouts that compiled loops want."""
 
-    __slots__ = ("X", "_columns", "_rows")
+    __slots__ = ("X", "_columns", "_derived", "_rows")
 
     def __init__(self, X: Array) -> None:
         self.X = X
         self._rows: Array | None = None
         self._columns: Array | None = None
+        self._derived: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
         return len(self.X)
@@ -33,17 +34,25 @@ class Points:
             self._columns = np.array(self.X.T, dtype=np.float64, order="C")
         return self._columns
 
+    def derived(self, key: Hashable, make: Callable[[Array], Any]) -> Any:
+        """Return ``make(X)``, which is called only once for each key."""
+        if key not in self._derived:
+            self._derived[key] = make(self.X)
+        return self._derived[key]
+
 
 class Strip(NamedTuple):
     """The covariances of A with B.
 
     If ``same``, the first samples of B are the very observations of A, and share
-    their white noise. Otherwise none do, even if their inputs are equal.
+    their white noise. Otherwise none do, even if their inputs are equal. A strip
+    that ``lasts`` is a whole matrix, whose gradient will be asked for as well.
     """
 
     A: Points
     B: Points
     same: bool = False
+    lasts: bool = False
 
     def empty(self) -> Array:
         """Return an uninitialised array of the strip's shape."""

@@ -9,6 +9,7 @@ from .._typing import Array
 from . import _nodes as nodes
 from . import _radial as radial
 from ._auto_matern import AutoMatern
+from ._bessel import BesselMatern
 from ._maps import Mapped, Tied
 from ._nodes import Node, Role
 from ._opaque import Opaque, Pairwise
@@ -50,7 +51,7 @@ def translate(kernel: stock.Kernel, d: int) -> Node:
         case stock.Matern if kernel.nu in (0.5, 1.5, 2.5, math.inf):
             return radial.Matern(*_parameters(kernel, "length_scale"), kernel.nu)
         case stock.Matern:
-            return radial.BesselMatern(*_parameters(kernel, "length_scale"), kernel.nu)
+            return BesselMatern(*_parameters(kernel, "length_scale"), kernel.nu)
         case stock.RationalQuadratic if np.size(kernel.length_scale) == 1:
             own = _parameters(kernel, "alpha", "length_scale")
             return radial.RationalQuadratic(*own, [Role.SHAPE, Role.LENGTH])

@@ -1,7 +1,10 @@
+from typing import ClassVar
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import gamma, kv
 from sklearn.gaussian_process import kernels as k
 
 from daskgp import DistributedExactGPRegressor as GP
@@ -153,3 +156,51 @@ def test_timestamps_cost_no_accuracy():
     near, far = (GP(kernel, optimizer=None).fit(x + shift, y) for shift in (0, 1.7e9))
     close(far.predict(x + 1.7e9 + 0.25, True), near.predict(x + 0.25, True), 1e-13)
     close(far.predict_gradient(x + 1.7e9), near.predict_gradient(x), 1e-11)
+
+
+@pytest.mark.parametrize("nu", [0.2, 1.0, 2.0, 3.5, 12.0])
+def test_materns_of_any_order_equal_the_bessel_function_to_rounding(nu):
+    r = np.geomspace(1e-8, 1e8, 20001)[:, None]  # Beyond the tables at both ends.
+    a = np.sqrt(2 * nu) * r[:, 0]
+    expected = 2 ** (1 - nu) / gamma(nu) * a**nu * kv(nu, a)
+    values = Covariance.of(k.Matern(nu=nu), r).cross(np.zeros((1, 1)), r)[0]
+    # SciPy's own values scatter by about this much.
+    np.testing.assert_allclose(values, expected, rtol=0, atol=2e-13)
+    assert np.median(np.abs(values - expected)[expected > 0.1]) < 2e-15
+    assert values.min() >= 0
+
+
+class Counted(Laplacian):
+    calls: ClassVar[list[bool]] = []
+
+    def __call__(self, X, Y=None, eval_gradient=False):
+        self.calls.append(eval_gradient)
+        return super().__call__(X, Y, eval_gradient)
+
+
+def test_a_users_kernel_is_called_once_for_a_small_gradient_or_spread():
+    X, y = table(400)
+    ours, theirs = pair(C(2.0) * OnColumns(Counted(), [0, 2]) + White(0.1), X, y)
+    theta = ours.kernel_.theta + 0.1
+    Counted.calls.clear()
+    gradient = ours.log_marginal_likelihood(theta, eval_gradient=True)[1]
+    ours.predict(X[:50], return_std=True)
+    assert Counted.calls == [True, False]
+    close(gradient, theirs.log_marginal_likelihood(theta, eval_gradient=True)[1])
+
+
+def test_an_optimizer_without_gradients_asks_the_kernel_for_none():
+    def optimizer(objective, theta, bounds):
+        return theta, objective(theta, eval_gradient=False)
+
+    Counted.calls.clear()
+    GP(Counted(), alpha=0.1, optimizer=optimizer).fit(*table(30))
+    assert Counted.calls
+    assert not any(Counted.calls)
+
+
+def test_remembered_derivative_products_equal_the_dense_tensor():
+    (X, v), kernel = table(30), USERS[-1]
+    covariance = Covariance.of(kernel, X).remembering(X)
+    dense = np.einsum("ijp,j->ip", kernel(X, eval_gradient=True)[1], v)
+    close(covariance.multiply_derivatives(X, slice(0, 30), v), dense, 1e-12)
