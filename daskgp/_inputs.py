@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import dask
 import numpy as np
+import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
@@ -201,6 +202,32 @@ def joined(old: Array, new: Array) -> Array:
     if old.shape[1:] == new.shape[1:] and len(are_text) == 1:
         return np.concatenate([old, new])
     return np.fromiter([*old, *new], dtype=object)
+
+
+def has_sparse_columns(X: Any) -> bool:
+    """Say whether X is a DataFrame with at least one sparse column."""
+    is_table = _is_pandas(X) and X.ndim == 2
+    return is_table and any(hasattr(dtype, "fill_value") for dtype in set(X.dtypes))
+
+
+def sparse_table(X: Any) -> scipy.sparse.csc_array:
+    """Return a DataFrame's checked values, without making its sparse columns dense."""
+    require_numbers(X, "X")
+    rows, values = [], []
+    for label, column in X.items():
+        stored = column.array
+        if getattr(stored, "fill_value", None) in (0,):
+            own, numbers = stored.sp_index.indices, stored.sp_values.astype(np.float64)
+        else:
+            numbers = column.to_numpy(np.float64, na_value=np.nan)
+            own = np.flatnonzero(numbers)
+            numbers = numbers[own]
+        require_finite(numbers[:, None], "X", [label])
+        rows.append(own)
+        values.append(numbers)
+    starts = np.cumsum([0, *map(len, rows)])
+    arrays = np.concatenate(values), np.concatenate(rows), starts
+    return scipy.sparse.csc_array(arrays, shape=X.shape)
 
 
 def as_targets(y: Any, n_rows: int) -> Array:

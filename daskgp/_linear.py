@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from . import _sgd
 from ._inputs import (
     feature_attributes,
+    has_sparse_columns,
     is_lazy,
     lazy_features,
     require_same_features,
@@ -53,7 +54,7 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
     fit_intercept : bool, default=True
         Whether to fit an intercept, which is never penalised.
     max_iter : int, default=1000
-        The most epochs that ``fit`` runs.
+        The most epochs that a call runs.
     tol : float or None, default=1e-4
         Stop when the objective is estimated to be within this fraction of its
         minimum. With None, go on until only rounding errors are left.
@@ -121,8 +122,8 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
     coef_: Array
     intercept_: Array
     loss_curve_: list[float]
-    _seen: _sgd.Moments
-    _derived = ("_seen",)
+    _history: _sgd.History
+    _derived = ("_history",)
 
     def __init__(
         self,
@@ -184,8 +185,8 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         if not solution.converged and self.tol is not None:
             warnings.warn(
                 f"The loss was not within tol={self.tol} of its minimum after "
-                f"max_iter={self.max_iter} epochs. Raise max_iter or, if columns are "
-                "nearly dependent, use penalty='l2'.",
+                f"max_iter={self.max_iter} epochs. Raise max_iter, drop any rows of huge "
+                "sentinel values or, if columns are nearly dependent, use penalty='l2'.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
@@ -195,6 +196,9 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Run one epoch on a batch, moving less the more rows have been seen.
 
+        The first batch gets a few more epochs, and so does one that starts far off,
+        as after an outlier. One with no rows or no weight changes nothing.
+
         The parameters are those of ``fit``.
 
         Returns
@@ -202,9 +206,11 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         self
         """
         resume = hasattr(self, "coef_")
-        seen = self._seen if resume else _sgd.Moments(0, 0.0, np.empty(0), np.empty(0))
-        solution, fitted = self._solve(X, y, sample_weight, resume, seen)
-        losses = [*getattr(self, "loss_curve_", ()), solution.first_loss]
+        before = self._history if resume else _sgd.History()
+        solution, fitted = self._solve(X, y, sample_weight, resume, before)
+        losses = list(getattr(self, "loss_curve_", ()))
+        if solution.losses:
+            losses.append(solution.first_loss)
         self._commit(fitted | {"loss_curve_": losses})
         return self
 
@@ -225,10 +231,13 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
             rows = _sgd.as_matrix(X)
             require_same_features(self, X)
             return rows @ self.coef_ + self.intercept_
+        model = _Line(self.coef_, self.intercept_)
+        if has_sparse_columns(X):
+            require_same_features(self, X)
+            return X.map_partitions(model, meta=np.empty(0), enforce_metadata=False)
         is_array = hasattr(X, "chunks") and X.ndim == 2
         rows = _sgd.whole_rows(X) if is_array else lazy_features(X)
         require_same_features(self, X)
-        model = _Line(self.coef_, self.intercept_)
         return rows.map_blocks(model, drop_axis=1, meta=np.empty(0))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -240,12 +249,12 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         return r2_score(y, predictions, sample_weight=weights)
 
     def _solve(
-        self, X: Any, y: Any, weights: Any, resume: bool, seen: _sgd.Moments | None
+        self, X: Any, y: Any, weights: Any, resume: bool, before: _sgd.History | None
     ) -> tuple[Any, dict[str, Any]]:
         """Return the solution and the fitted attributes, changing nothing."""
-        settings = self._settings(max_iter=self.max_iter if seen is None else 1)
+        settings = self._settings()
         with reporting(self.verbose):
-            data = _sgd.partition(X, y, weights, settings.n_partitions)
+            data = _sgd.partition(X, y, weights, settings.n_partitions, int(not before))
             start = None
             if resume:
                 require_same_features(self, X)
@@ -253,7 +262,11 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
             features = feature_attributes(X)
             if resume and hasattr(self, "feature_names_in_"):
                 features["feature_names_in_"] = self.feature_names_in_
-            solution = _sgd.solve(data, settings, start, seen)
+            if before and not data.refs:
+                start = start or (np.zeros(features["n_features_in_"]), 0.0)
+                solution = _sgd.Solution(*start, history=before)
+            else:
+                solution = _sgd.solve(data, settings, start, before)
         return solution, features | {
             "coef_": solution.coef,
             "intercept_": np.array([solution.intercept]),
@@ -263,10 +276,17 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
                 parameter_bytes=solution.parameter_bytes,
                 row_bytes=solution.row_bytes,
             ),
-            "_seen": solution.seen,
+            "_history": solution.history,
         }
 
-    def _settings(self, max_iter: int) -> _sgd.Settings:
+    def _settings(self) -> _sgd.Settings:
+        if isinstance(self.learning_rate, str) and self.learning_rate == "optimal":
+            raise ValueError(
+                "learning_rate='optimal' does not apply here. It shrinks the step as "
+                "1 / (alpha * t) to average out the noise of plain SGD, and these steps "
+                "are variance-reduced, so they converge without shrinking. Use the "
+                "default, 'adaptive'."
+            )
         for name, choices in _CHOICES.items():
             value = getattr(self, name)
             if not (np.ndim(value) == 0 and value in choices):
@@ -277,11 +297,10 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
                 "their order. Use shuffle=True or sampling='local'."
             )
         alpha = self._number("alpha", float, 0)
-        self._number("max_iter", int, 1)
         return _sgd.Settings(
             alpha=alpha if self.penalty else 0.0,
             fit_intercept=bool(self.fit_intercept),
-            max_iter=max_iter,
+            max_iter=self._number("max_iter", int, 1),
             tol=self._number("tol", float, 0, None),
             learning_rate=self.learning_rate,
             eta0=self._number("eta0", float, 1e-100, "auto"),
@@ -310,10 +329,13 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         )
 
     def _essentials(self) -> dict[str, Any]:
-        return {"seen": dict(vars(self._seen))}
+        return {"history": dict(vars(self._history))}
 
     def _restore(self, essentials: dict[str, Any]) -> None:
-        self._seen = _sgd.Moments(**essentials["seen"])
+        if "seen" in essentials:
+            self._history = _sgd.History.of_format_1(**essentials["seen"])
+        else:
+            self._history = _sgd.History(**essentials["history"])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,7 +9,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-FORMAT = 1
+FORMAT = 2
 _OPTIONAL = ("n_features_in_", "feature_names_in_", "trend_coef_")
 
 

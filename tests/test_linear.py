@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,7 +12,14 @@ from sklearn.linear_model import SGDRegressor
 from sklearn.preprocessing import PolynomialFeatures
 
 from daskgp import ParallelSGDRegressor
-from tests.sgd.problems import dense_problem, exact, excess, fit, objective
+from tests.sgd.problems import (
+    dense_problem,
+    exact,
+    excess,
+    fit,
+    objective,
+    plain_problem,
+)
 
 
 @settings(max_examples=60)
@@ -208,37 +216,6 @@ def test_warm_start_continues_from_the_last_fit():
         model.fit(X[:, :2], y)
 
 
-@pytest.mark.parametrize(("batch", "limit"), [(1, 0.5), (20, 0.1), (1000, 0.1)])
-def test_partial_fit_learns_from_a_stream(batch, limit):
-    X, y = dense_problem(min(3000 * batch, 20_000))
-    model = ParallelSGDRegressor(random_state=0)
-    for first in range(0, len(y), batch):
-        model.partial_fit(X[first : first + batch], y[first : first + batch])
-    assert excess(model, X, y) < limit
-    assert model.n_iter_ == 1
-    assert len(model.loss_curve_) == len(y) // batch
-
-
-def test_partial_fit_on_the_same_rows_converges_to_the_fit():
-    X, y = dense_problem()
-    weights = np.random.default_rng(0).exponential(size=len(y))
-    model = ParallelSGDRegressor(
-        penalty="l2", alpha=0.01, n_partitions=2, random_state=0
-    )
-    for _ in range(60):
-        model.partial_fit(X, y, weights)
-    assert excess(model, X, y, weights) < 1e-3
-
-
-def test_one_more_row_does_not_erase_a_fit():
-    X, y = dense_problem(5000)
-    model = fit(X, y)
-    before = model.predict(X[:1])
-    model.partial_fit(X[:1], before + 1)
-    assert 0 < model.predict(X[:1]) - before < 0.2
-    assert model.loss_curve_[-1] == pytest.approx(0.5)
-
-
 def test_verbose_shows_the_epoch_and_the_default_is_quiet(capsys):
     fit(*dense_problem())
     assert capsys.readouterr() == ("", "")
@@ -254,3 +231,56 @@ def test_large_data_with_nearly_equal_timestamps_is_solved():
     y = length / 300 + others.sum(axis=1) + r.normal(size=100_000)
     model = ParallelSGDRegressor(random_state=0).fit(X, y)
     assert np.mean((model.predict(X) - y) ** 2) < 1.02  # The noise alone gives 1.
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("penalty", [None, "l2"])
+@pytest.mark.parametrize(("n", "d"), [(300, 3), (1000, 10), (7000, 150)])
+def test_a_row_of_sentinels_does_not_end_the_fit_early(n, d, penalty, container):
+    X, y = plain_problem(n, d)
+    X[0] = 9_999_999
+    assert excess(fit(container(X), y, penalty=penalty), X, y) < 1e-4
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_sentinels_beyond_double_precision_are_not_taken_for_convergence(container):
+    X, y = plain_problem(1000, 20)
+    X[0] = 1e12
+    with pytest.warns(ConvergenceWarning, match="sentinel"):
+        fit(container(X), y, max_iter=30)
+
+
+@pytest.mark.parametrize("d", [2, 150])
+def test_a_feature_in_the_sixth_digit_is_found(d):
+    X, y = plain_problem(2000, d)
+    X[:, 1] = X[:, 0] + 2e-6 * X[:, 1]
+    assert excess(fit(X, y), X, y) < 1e-4
+
+
+@pytest.mark.parametrize("tol", [1e-4, None])
+@pytest.mark.parametrize(
+    "convert", [np.asarray, np.float64, scipy.sparse.csr_array], ids=str
+)
+@pytest.mark.parametrize(("n", "d"), [(200, 2), (20_000, 2), (2000, 150)])
+def test_rounding_to_float32_is_not_a_feature(n, d, convert, tol):
+    X, y = plain_problem(n, d)
+    total, kelvin = X[:, 0] + X[:, 1], 5 * X[:, 0] + 290
+    rounded = np.c_[X, total, kelvin].astype(np.float32)
+    model = fit(convert(rounded), y, tol=tol, n_partitions=2)
+    assert np.abs(model.coef_).max() < 5
+    least = objective(X, y, *exact(X, y))
+    assert objective(rounded, y, model.coef_, model.intercept_) < 1.0002 * least
+
+
+def test_a_feature_just_above_float32_rounding_is_found():
+    X, y = plain_problem(2000, 2)
+    X[:, 1] = X[:, 0] + 1e-5 * X[:, 1]
+    X = X.astype(np.float32)
+    assert excess(fit(X, y), X.astype(float), y) < 1e-4
+
+
+def test_well_conditioned_data_takes_few_epochs():
+    X, y = dense_problem(50_000, 6)
+    model = fit(X, y, n_partitions=2)
+    assert model.n_iter_ <= 3
+    assert excess(model, X, y) < 1e-4

@@ -15,7 +15,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from daskgp import ParallelSGDRegressor
-from tests.sgd.problems import dense_problem, excess, fit
+from tests.sgd.problems import dense_problem, excess, fit, skewed_problem
 
 # These two ask an iterative solver for 7 digits of a problem with many minimisers.
 # Weights are tested against repeated rows in test_linear.py and test_linear_sparse.py.
@@ -139,6 +139,11 @@ def test_a_bad_parameter_is_named(parameters):
     assert not hasattr(model, "coef_")
 
 
+def test_the_optimal_schedule_is_refused_with_the_reason():
+    with pytest.raises(ValueError, match=r"does not apply.*variance-reduced.*adaptive"):
+        fit(*dense_problem(), learning_rate="optimal")
+
+
 def through_skops(model):
     trusted = ["daskgp._linear.ParallelSGDRegressor", "sklearn.utils._bunch.Bunch"]
     return skops.io.loads(skops.io.dumps(model), trusted=trusted)
@@ -157,11 +162,30 @@ def test_a_saved_model_goes_on_learning_as_the_original_does(copy):
     assert_array_equal(loaded.coef_, model.coef_)
 
 
+def fixture(name):
+    return pickle.loads((Path(__file__).parent / "fixtures" / name).read_bytes())
+
+
 def test_a_model_saved_in_format_1_still_loads():
     # Saved from fit(*dense_problem(), penalty="l2", alpha=0.01). Never regenerate it.
-    path = Path(__file__).parent / "fixtures" / "linear-format-1.pickle"
-    model = pickle.loads(path.read_bytes())
+    model = fixture("linear-format-1.pickle")
     X, y = dense_problem()
     assert model.alpha == 0.01
     assert excess(model, X, y) < 1e-4
     assert excess(model.partial_fit(X[:5], y[:5]), X, y) < 0.1
+    X[0, 0] = 1e4  # The old model's spreads tell that this is an outlier.
+    before = abs(model.predict(X[:1]) - y[0])
+    assert abs(model.partial_fit(X[:5], y[:5]).predict(X[:1]) - y[0]) < 1e-6 * before
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_saved_sparse_stream_goes_on_learning(version):
+    # Saved after partial_fit on rows 0 to 999, 100 at a time. Never regenerate them.
+    model = fixture(f"linear-sparse-format-{version}.pickle")
+    X, y = skewed_problem(3000, 50)
+    first = model.score(X, y)
+    assert first > 0.9
+    assert model.partial_fit(X[1000:1001], y[1000:1001]).score(X, y) > first - 0.005
+    for rows in np.split(np.arange(1000, 3000), 20):
+        model.partial_fit(X[rows], y[rows])
+    assert excess(model, X, y) < 0.1

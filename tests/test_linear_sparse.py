@@ -3,7 +3,9 @@
 import tracemalloc
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from hypothesis import given
@@ -131,6 +133,38 @@ def test_formats_give_the_same_model(convert):
     assert_allclose(
         model.predict(convert(X)), X.toarray() @ model.coef_ + model.intercept_
     )
+
+
+def sparse_frame(kind):
+    table = pd.DataFrame.sparse.from_spmatrix(X[:, :40]).add_prefix("x")
+    if kind == "mixed":
+        table["x0"] = table["x0"].sparse.to_dense()
+        table["x1"] = pd.arrays.SparseArray(table["x1"].to_numpy(), fill_value=1.0)
+    return table
+
+
+@pytest.mark.parametrize("as_dask", [False, True])
+@pytest.mark.parametrize("kind", ["all sparse", "mixed"])
+def test_sparse_columns_of_a_dataframe_stay_sparse(kind, as_dask):
+    table, expected = sparse_frame(kind), fit(X[:, :40], Y, n_partitions=3)
+    table = dd.from_pandas(table, npartitions=2) if as_dask else table
+    model = fit(table, Y, n_partitions=3)
+    assert_array_equal(model.coef_, expected.coef_)
+    assert_array_equal(model.feature_names_in_, table.columns)
+    assert_allclose(model.predict(table), expected.predict(X[:, :40]))
+
+
+def test_sparse_dummies_beside_a_dense_column():
+    table = pd.DataFrame({"size": Y, "kind": np.resize(list("abc"), len(Y))})
+    y = 2 * Y + (table["kind"] == "b")
+    table = pd.get_dummies(table, sparse=True)
+    assert_allclose(fit(table, y).predict(table), y, atol=1e-5)
+
+
+def test_a_sparse_column_that_leaves_out_missing_values_is_named():
+    gaps = pd.arrays.SparseArray(np.where(Y > 2, Y, np.nan))
+    with pytest.raises(ValueError, match="Column 'gaps' of X contains NaN"):
+        fit(sparse_frame("all sparse").assign(gaps=gaps), Y)
 
 
 def test_empty_rows_explicit_zeros_and_repeated_entries():

@@ -1,16 +1,18 @@
 """Data-parallel, variance-reduced SGD for least squares. See ``engine``."""
 
 from .data import as_matrix, partition, whole_rows
-from .engine import solve
+from .engine import Solution, solve
+from .history import History
 from .policies import POLICIES
-from .problem import Moments, Settings
+from .problem import Settings
 from .sampling import LEVELS
 
 __all__ = [
     "LEVELS",
     "POLICIES",
-    "Moments",
+    "History",
     "Settings",
+    "Solution",
     "as_matrix",
     "partition",
     "solve",

@@ -13,11 +13,13 @@ from .._inputs import (
     as_features,
     as_floats,
     as_targets,
+    has_sparse_columns,
     is_lazy,
     lazy_features,
     materialise,
     require_finite,
     shared_partitions,
+    sparse_table,
 )
 from .._runtime import INLINE, Backend, Ref, current_backend
 from .._runtime.flow import Flow
@@ -42,6 +44,8 @@ def grain(is_cluster: bool) -> int:
 
 def as_matrix(X: Any, min_rows: int = 1) -> Any:
     """Return checked float64 rows: CSR if X is sparse, and else an array."""
+    if has_sparse_columns(X):
+        X = sparse_table(X)
     if not scipy.sparse.issparse(X):
         return as_features(X, min_rows=min_rows)
     if X.ndim != 2 or X.shape[0] < min_rows or not 0 < X.shape[1] < 2**31 - 1:
@@ -76,6 +80,8 @@ def _as_weights(weights: Any, n_rows: int) -> Array:
 
 
 def _as_target(y: Any, n_rows: int) -> Array:
+    if n_rows == 0 and np.shape(y)[:1] == (0,):
+        return NOTHING
     y = as_targets(y, n_rows)
     return y if y.ndim == 1 else column_or_1d(y, warn=True)
 
@@ -98,8 +104,13 @@ def _bounds(n_rows: int, n_partitions: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(n_rows * i // count for i in range(count + 1)))
 
 
-def partition(X: Any, y: Any, weights: Any, n_partitions: int | None) -> Chunks:
-    """Return the partitions that hold rows of some weight, with their summaries."""
+def partition(
+    X: Any, y: Any, weights: Any, n_partitions: int | None, min_rows: int = 1
+) -> Chunks:
+    """Return the partitions that hold rows of some weight, with their summaries.
+
+    With ``min_rows=0`` there may be none.
+    """
     if is_lazy(X):
         chunks = _from_dask(X, y, weights)
         if len({summary.is_sparse for summary in chunks.summaries}) > 1:
@@ -110,13 +121,13 @@ def partition(X: Any, y: Any, weights: Any, n_partitions: int | None) -> Chunks:
         if n_partitions not in (None, len(chunks.refs)):
             chunks = _regroup(chunks, n_partitions)
     else:
-        chunks = _from_memory(X, y, weights, n_partitions)
-    if not any(summary.target.n_rows for summary in chunks.summaries):
+        chunks = _from_memory(X, y, weights, n_partitions, min_rows)
+    if min_rows and not any(summary.target.n_rows for summary in chunks.summaries):
         raise ValueError("X has no rows, and fitting needs at least one.")
     used = [
         i for i, summary in enumerate(chunks.summaries) if summary.target.weight > 0
     ]
-    if not used:
+    if min_rows and not used:
         raise ValueError(
             "Every sample_weight is zero. Give some row a positive weight."
         )
@@ -141,11 +152,13 @@ class _Slice:
         return _rows(self._X, *self._labels)
 
 
-def _from_memory(X: Any, y: Any, weights: Any, n_partitions: int | None) -> Chunks:
+def _from_memory(
+    X: Any, y: Any, weights: Any, n_partitions: int | None, min_rows: int
+) -> Chunks:
     # Tables are converted and checked in their partitions, in parallel.
     is_table = type(X) is np.ndarray or hasattr(X, "iloc")
-    if not (is_table and X.ndim == 2 and X.size > 0):
-        X = as_matrix(X)
+    if not (is_table and X.ndim == 2 and X.size > 0) or has_sparse_columns(X):
+        X = as_matrix(X, min_rows)
     n_rows, (y, weights) = X.shape[0], materialise(y, weights)
     y, weights = _as_target(y, n_rows), _as_weights(weights, n_rows)
 
@@ -168,8 +181,6 @@ def _checked_chunk(X: Any, y: Any, weights: Any) -> Rows:
             f"A chunk of X has {n_rows} rows, and the same chunk of y has {len(y)}. "
             "Take both from one collection, or call compute_chunk_sizes() on them."
         )
-    if n_rows == 0:
-        return _rows(X, NOTHING, NOTHING)
     return _rows(X, _as_target(y, n_rows), _as_weights(weights, n_rows))
 
 

@@ -9,6 +9,7 @@ from .._jit import compiled
 from .._typing import Array
 from .loops import NOTHING, frozen, moments, prefetch
 from .problem import Frame, Moments, Stride, Summary, Survey, reciprocal
+from .resolution import bulk, is_single, scatter
 
 _AHEAD = 16  # Rows between a prefetch and its use.
 _BURN_IN = 0.25  # The part of an epoch that is left out of the average.
@@ -125,7 +126,16 @@ class DenseRows:
         """Return the moments of the columns and of the target."""
         target = Moments(*moments(self.y[:, None], self.weights))
         columns = Moments(*moments(self.X, self.weights))
-        return Summary(False, self.X.shape[1], self.X.size, target, columns)
+        return Summary(
+            is_sparse=False,
+            n_features=self.X.shape[1],
+            n_values=self.X.size,
+            target=target,
+            columns=columns,
+            is_single=is_single(self.X),
+            bulk=bulk(self.X, columns.variance),
+            scatter=scatter(self.X, self.weights, columns.mean),
+        )
 
     def survey(self, frame: Frame, w: Array) -> Survey:
         """Return the gradient and the error at ``w``, and what limits the step."""

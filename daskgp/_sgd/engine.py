@@ -11,7 +11,8 @@ average their moves after each round, and ``search`` decides how far to go.
 """
 
 import math
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,23 @@ from .._runtime.partitions import Chunks
 from .._runtime.progress import track
 from .._typing import Array
 from .data import Rows, centre_sparse, grain
+from .history import History
 from .policies import Broadcast, Plan, Policy, Replicate, Routed
-from .problem import Moments, Settings, Stride, Survey
+from .problem import Settings, Stride, Survey, look_up
+from .resolution import flatness
 from .sampling import make_sampler
 from .scaling import Scaling, require_no_overflow
-from .search import Search, Shard
+from .search import Landscape, Search, Shard
 from .steps import StepSize, safe_step
 
 _TASKS_PER_GRAPH = 1000  # Many short rounds are submitted a part at a time.
 _GRAINS_PER_ROUND = 16  # Then merging takes a small part of the time.
+# A batch gets another epoch while the last one took this part off its loss. It started
+# far off, as after an outlier, and what is left of so large an error still matters.
+_FAR_OFF = 0.25
+# A batch that outweighs all before it, as the first does, is fitted roughly. It sets
+# the columns' scales, so an outlier in it would freeze whatever error it left.
+_BATCH_TOL, _BATCH_EPOCHS = 0.01, 20
 
 
 @dataclass(frozen=True)
@@ -39,25 +48,17 @@ class Solution:
 
     coef: Array
     intercept: float
-    first_loss: float
-    losses: list[float]
-    converged: bool
-    seen: Moments
-    hot_keys: Array
-    parameter_bytes: int
-    row_bytes: int
+    history: History
+    first_loss: float = math.nan
+    losses: list[float] = field(default_factory=list)
+    converged: bool = True
+    hot_keys: Array = field(default_factory=lambda: np.empty(0, int))
+    parameter_bytes: int = 0
+    row_bytes: int = 0
 
 
 def _call(rows: Rows, method: str, *args: Any) -> Any:
     return getattr(rows, method)(*args)
-
-
-def _look_up(keys: Array, known: Array, values: Array) -> Array:
-    w = np.zeros(len(keys))
-    at = np.searchsorted(keys, known)
-    found = keys[np.minimum(at, len(keys) - 1)] == known if len(keys) else at < 0
-    w[at[found]] = values[found]
-    return w
 
 
 def _without_gradient(survey: Survey) -> tuple[float, Array]:
@@ -109,7 +110,7 @@ class _Fit:
         self._damping: list[Ref] = []
 
         known, values = scaling.inward(start)
-        if start is not None and self._is_sparse:
+        if len(known) > 1 and self._is_sparse:
             known, values = flow.share(known), flow.share(values)
         self._policy: Policy
         if not self._is_sparse:
@@ -122,7 +123,7 @@ class _Fit:
         self._home = self._policy.home
         self._plan = self._policy.localize(self._rows)
         self._keys = self._policy.home_keys()
-        self._survey(self._home.each("start", _look_up, self._keys, known, values))
+        self._survey(self._home.each("start", look_up, self._keys, known, values))
 
     def _on_rows(self, rows: list[Ref], method: str, *args: Any) -> list[Ref]:
         return self._flow.inner(_call, rows, method, self._scaling.frame, *args)
@@ -132,8 +133,9 @@ class _Fit:
         state = self._keys, self._shards, self._damping, *self._sampler.pending
         return self._flow.run(fetch, *plan, *state, *self._live, *keep)
 
-    def _survey(self, w: list[Ref]) -> None:
+    def _survey(self, start: list[Ref]) -> None:
         """Find the loss, the gradient and a safe step at the starting point."""
+        w = self._home.inner(operator.getitem, start, 0)
         flow, policy, plan, scaling = (
             self._flow,
             self._policy,
@@ -151,7 +153,7 @@ class _Fit:
         if self._is_sparse:
             mass = policy.push(plan, "mass", self._on_rows(self._rows, "mass"))
         self._shards = self._home.each(
-            "shard", scaling.shard, self._keys, w, gradient, mass
+            "shard", scaling.shard, self._keys, start, gradient, mass
         )
         self._damping = self._pull_damping(plan)
         penalties = self._home.each("penalty", scaling.penalty, self._keys, w)
@@ -205,6 +207,10 @@ class _Fit:
                 "advance", Shard.advance, self._shards, trial, factors, search.n_kept
             )
 
+    def sizes(self) -> list[Any]:
+        """Return each home's ``Shard.sizes``, as they are after the last move."""
+        return self._run(self._home.each("sizes", Shard.sizes, self._shards))
+
     def _rounds(
         self,
         rows: list[Ref],
@@ -251,7 +257,7 @@ class _Fit:
             first_loss=self.loss,
             losses=losses,
             converged=converged,
-            seen=scaling.seen,
+            history=scaling.history,
             hot_keys=hot_keys[: np.searchsorted(hot_keys, scaling.n_features)],
             parameter_bytes=self._parameter_bytes + sent,
             row_bytes=self._row_bytes,
@@ -262,36 +268,53 @@ def solve(
     data: Chunks,
     settings: Settings,
     start: tuple[Array, float] | None = None,
-    seen: Moments | None = None,
+    before: History | None = None,
 ) -> Solution:
     """Minimise half the weighted mean squared error plus ``alpha |coef|^2 / 2``.
 
-    ``start`` has coefficients and an intercept. Given ``seen``, the data is the next
-    batch of a stream.
+    ``start`` has coefficients and an intercept. Given ``before``, the data is the
+    next batch of a stream.
     """
-    scaling = Scaling(data, settings, seen)
+    if before and not before.weight:
+        start = None
+    scaling = Scaling(data, settings, before)
     if data.summaries[0].is_sparse and scaling.centre.size:
         data = centre_sparse(data, scaling.centred_keys, scaling.centre)
     fit = _Fit(data, settings, scaling, start)
-    if start is not None and seen is None and not fit.loss <= 1e4 * scaling.null_loss:
+    if start is not None and before is None and not fit.loss <= 1e4 * scaling.null_loss:
         # The way back from so poor a start would cost digits as well as time.
         fit = _Fit(data, settings, scaling, None)
     require_no_overflow(fit.loss)
 
     n_values = sum(summary.n_values for summary in data.summaries)
     n_keys = min(scaling.n_features, n_values) + 1
-    search = Search(
-        fit.loss, max(fit.loss, scaling.null_loss), n_values, n_keys, settings.alpha > 0
+    # A batch with a long past moves the weights a little, and needs no tolerance.
+    follows = before is not None and before.weight >= scaling.target.weight
+    tol, max_iter = settings.tol, settings.max_iter
+    if before:
+        tol, max_iter = _BATCH_TOL, min(max_iter, _BATCH_EPOCHS)
+    landscape = Landscape(
+        scale=max(fit.loss, scaling.null_loss),
+        alpha=settings.alpha,
+        flatness=0.0
+        if follows
+        else flatness(data.summaries, scaling.frame, settings.alpha),
+        rounding=scaling.rounding,
     )
+    search = Search(fit.loss, landscape, n_values, n_keys)
     step = StepSize(settings, fit.safe_step, fit.loss)
     losses: list[float] = []
     converged = False
-    while len(losses) < settings.max_iter and not converged:
+    while len(losses) < max_iter and not converged:
         stage(f"Epoch {len(losses) + 1}, loss {search.loss:.6g}")
         fit.epoch(len(losses), step.eta, search)
         losses.append(search.loss)
-        tol = settings.tol
-        converged = search.is_exact or (tol is not None and search.is_within(tol))
-        if not converged:
-            step.review(search, len(losses))
+        if search.is_exact:
+            return fit.finish(losses, True)
+        step.review(search, len(losses))
+        if follows:
+            converged = search.gain <= _FAR_OFF * (search.loss + search.gain)
+        elif tol is not None:
+            search.observe(fit.sizes())
+            converged = search.is_exact or search.is_within(tol)
     return fit.finish(losses, converged)

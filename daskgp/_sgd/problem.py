@@ -43,14 +43,27 @@ class Moments:
         n_rows = sum(part.n_rows for part in parts)
         parts = [part for part in parts if part.weight > 0] or parts[:1]
         weight = sum(part.weight for part in parts)
-        shares = np.array([[part.weight / (weight or 1.0)] for part in parts])
-        # Offsets from one of the means leave a constant column exactly constant.
-        with np.errstate(over="ignore", invalid="ignore"):
-            offsets = np.array([part.mean - parts[0].mean for part in parts])
-            offset = (shares * offsets).sum(axis=0)
-            spread = np.array([p.variance for p in parts]) + (offsets - offset) ** 2
-            variance = (shares * spread).sum(axis=0)
-        return Moments(n_rows, weight, parts[0].mean + offset, variance)
+        weights = np.array([[part.weight] for part in parts])
+        means = np.array([part.mean for part in parts])
+        variances = np.array([part.variance for part in parts])
+        return Moments(n_rows, weight, *pooled(weights, means, variances))
+
+
+def pooled(weights: Array, means: Array, variances: Array) -> tuple[Array, Array]:
+    """Return each column's mean and variance, given a row of them for each part."""
+    total = weights.sum(axis=0)
+    shares = weights / np.where(total > 0, total, 1.0)
+    # Offsets from one of the means leave a constant column exactly constant.
+    with np.errstate(over="ignore", invalid="ignore"):
+        offsets = means - means[0]
+        offset = (shares * offsets).sum(axis=0)
+        variance = (shares * (variances + (offsets - offset) ** 2)).sum(axis=0)
+    return means[0] + offset, variance
+
+
+def is_far(mean: Array, variance: Array) -> Array:
+    """Say which columns, such as years, would pass for the intercept if not centred."""
+    return np.abs(mean) > 2 * np.sqrt(variance)
 
 
 @dataclass(frozen=True)
@@ -58,6 +71,7 @@ class Summary:
     """What the caller learns of a partition.
 
     ``columns`` covers every dense column, but only the ``nearly_full`` sparse ones.
+    ``resolution`` describes ``is_single``, ``bulk`` and ``scatter``.
     """
 
     is_sparse: bool
@@ -65,6 +79,9 @@ class Summary:
     n_values: int
     target: Moments
     columns: Moments
+    is_single: Array
+    bulk: float
+    scatter: Array
     sum_of_squares: float = 0.0  # Of the stored values, if sparse.
     nearly_full: tuple[int, ...] = ()
 
@@ -107,6 +124,15 @@ class Survey:
     # Sums of z_j^2 |z|^2 and of z_j^2 for scaled rows z. The step must stay below
     # their ratio's inverse. Empty for sparse rows, which limit their own steps.
     reach: Array
+
+
+def look_up(keys: Array, known: Array, values: Array) -> Array:
+    """Return the values of sorted ``keys``, along the last axis, and 0 if not known."""
+    found = np.zeros((*values.shape[:-1], len(keys)))
+    at = np.searchsorted(keys, known)
+    matches = keys[np.minimum(at, len(keys) - 1)] == known if len(keys) else at < 0
+    found[..., at[matches]] = values[..., matches]
+    return found
 
 
 def reciprocal(values: Array) -> Array:

@@ -1,15 +1,15 @@
 """From the caller's units to a centred, well-scaled problem, and back."""
 
-import math
-from dataclasses import replace
-
 import numpy as np
 
 from .._runtime.partitions import Chunks
 from .._typing import Array
+from .history import History
 from .loops import NOTHING
-from .problem import Frame, Moments, Settings, Summary
+from .problem import Frame, Moments, Settings, Summary, is_far, look_up
+from .resolution import rounding
 from .search import Shard, dot
+from .stream import Stream
 
 _ROUNDING = 64 * np.finfo(float).eps
 
@@ -23,13 +23,15 @@ def require_no_overflow(*values: Array | float) -> None:
         )
 
 
-def _dense_frame(columns: Moments, one: float) -> Frame:
+def _dense_frame(columns: Moments, one: float, centre: Array) -> Frame:
     mean, variance = columns.mean, columns.variance
-    if not one:
-        return Frame(one, np.zeros_like(mean), np.append(variance + mean**2, one))
-    # Scaled up, the rounding errors of a constant would pass for a feature.
-    varies = np.sqrt(variance) > _ROUNDING * np.abs(mean)
-    return Frame(one, mean, np.append(variance * varies, one))
+    with np.errstate(over="ignore"):
+        mass = variance + (mean - centre) ** 2
+    require_no_overflow(mass)
+    if one:
+        # Scaled up, the rounding errors of a constant would pass for a feature.
+        mass *= np.sqrt(variance) > _ROUNDING * np.abs(mean)
+    return Frame(one, centre, np.append(mass, one))
 
 
 def _nearly_full(summaries: list[Summary]) -> tuple[Array, Moments]:
@@ -47,50 +49,43 @@ def _nearly_full(summaries: list[Summary]) -> tuple[Array, Moments]:
 class Scaling:
     """The frame of a fit, and the penalty that it adds to each key.
 
-    In a stream, ``seen`` describes the earlier batches. A batch is then held near
-    the weights so far as firmly as it would be by SGD with steps of
-    1 / sqrt(rows seen x values in a row), so that it does not erase the others.
+    Given ``before``, the data is the next batch of a stream.
     """
 
-    def __init__(self, data: Chunks, settings: Settings, seen: Moments | None) -> None:
+    def __init__(
+        self, data: Chunks, settings: Settings, before: History | None
+    ) -> None:
         summaries, one = data.summaries, float(settings.fit_intercept)
         self.n_features, self.alpha = summaries[0].n_features, settings.alpha
         self.target = target = Moments.merge([summary.target for summary in summaries])
-        if summaries[0].is_sparse:
-            self.seen = Moments(target.n_rows, target.weight, NOTHING, NOTHING)
-        else:
-            self.seen = Moments.merge([summary.columns for summary in summaries])
-        if seen is not None:
-            if seen.mean.shape != self.seen.mean.shape:  # Sparse and dense batches.
-                seen = replace(self.seen, n_rows=seen.n_rows, weight=seen.weight)
-            self.seen = Moments.merge([seen, self.seen])
-        squares = sum(summary.sum_of_squares for summary in summaries)
-        require_no_overflow(self.seen.variance, target.variance, squares)
-
-        if summaries[0].is_sparse:
-            self._centre_sparse(summaries if one and seen is None else [])
-            self.frame = Frame(one, NOTHING, NOTHING)
-        else:
-            self.frame = _dense_frame(self.seen, one)
-            self.centred_keys, self.centre = (
-                np.arange(self.n_features),
-                self.frame.centre,
-            )
-        width = sum(summary.n_values for summary in summaries) / target.n_rows
-        self.width = width + one
-        self._typical_square = squares / (target.weight * width) if squares else 1.0
-        self._inertia = 0.0
-        if seen is not None:
-            weight_seen = self.seen.weight / target.weight
-            self._inertia = weight_seen * math.sqrt(self.width / self.seen.n_rows)
-
-    def _centre_sparse(self, summaries: list[Summary]) -> None:
-        """Choose the columns, such as years, that would pass for the intercept."""
-        self.centred_keys, self.centre = np.empty(0, int), NOTHING
-        if any(summary.nearly_full for summary in summaries):
+        self.width = sum(s.n_values for s in summaries) / target.n_rows + one
+        is_sparse = summaries[0].is_sparse
+        if is_sparse:
             keys, columns = _nearly_full(summaries)
-            is_far = np.abs(columns.mean) > 2 * np.sqrt(columns.variance)
-            self.centred_keys, self.centre = keys[is_far], columns.mean[is_far]
+        else:
+            keys = np.arange(self.n_features)
+            columns = Moments.merge([summary.columns for summary in summaries])
+        squares = sum(summary.sum_of_squares for summary in summaries)
+        require_no_overflow(columns.variance, target.variance, squares)
+
+        self._stream = None if before is None else Stream(data, before, bool(one))
+        if self._stream:
+            self.history, past = self._stream.after, self._stream.past
+            self.centred_keys, self.centre = self._stream.centred_keys, past.mean * one
+            columns = columns if is_sparse else Moments.merge([past, columns])
+        else:
+            self.history = History.of_columns(columns, keys if is_sparse else None)
+            chosen = is_far(columns.mean, columns.variance) | (not is_sparse)
+            chosen &= bool(one) or not is_sparse
+            self.centred_keys, self.centre = keys[chosen], columns.mean[chosen] * one
+
+        if is_sparse:
+            self.frame = Frame(one, NOTHING, NOTHING)
+            mass = columns.variance * np.isin(keys, self.centred_keys)
+        else:
+            self.frame = _dense_frame(columns, one, self.centre)
+            mass = self.frame.mass[:-1]
+        self.rounding = rounding(summaries, columns, mass)
 
     @property
     def null_loss(self) -> float:
@@ -99,15 +94,22 @@ class Scaling:
         return float(self.target.variance[0] + offset**2) / 2
 
     def inward(self, start: tuple[Array, float] | None) -> tuple[Array, Array]:
-        """Return the keys that start away from zero, and their centred values."""
+        """Return some keys, and rows of their centred weights and of what holds them.
+
+        All the other keys start at zero, and nothing holds them there.
+        """
         if start is None:
             keys, values, intercept = np.empty(0, int), NOTHING, self.target.mean[0]
         else:
             keys = np.flatnonzero(start[0])
             values, intercept = start[0][keys], start[1] + self._shift(start[0])
-        return np.append(keys, self.n_features), np.append(
-            values, self.frame.one * intercept
-        )
+        keys = np.append(keys, self.n_features)
+        values = np.append(values, self.frame.one * intercept)
+        if not self._stream:
+            return keys, np.array([values, np.zeros(len(keys))])
+        held = self._stream.keys_with(keys)
+        hold = self._stream.hold(held, self.width)
+        return held, np.array([look_up(held, keys, values), hold])
 
     def outward(self, w: Array) -> tuple[Array, float]:
         """Return the coefficients and the intercept in the caller's units."""
@@ -117,22 +119,13 @@ class Scaling:
         return dot(self.centre, coef[self.centred_keys])
 
     def shard(
-        self, keys: Array, w: Array, gradient: Array, mass: Array | None
+        self, keys: Array, start: Array, gradient: Array, mass: Array | None
     ) -> Shard:
         """Return a home's state, given sums over the rows of all the partitions."""
-        is_column = keys < self.n_features
-        penalty = self.alpha * is_column
+        (w, hold), penalty = start, self.alpha * (keys < self.n_features)
         gradient = gradient / self.target.weight + penalty * w
-        if mass is None:
-            mass = self.frame.mass
-            return Shard.at(w, gradient, mass, penalty + self._inertia * mass)
-        mass = mass / self.target.weight
-        if self._inertia:
-            # A rare column has been seen less. Count at least one row in each batch.
-            square = np.where(is_column, self._typical_square, 1.0)
-            frequency = np.maximum(mass / square, 1 / self.target.n_rows)
-            penalty = penalty + self._inertia * square * np.sqrt(frequency)
-        return Shard.at(w, gradient, mass, penalty)
+        mass = self.frame.mass if mass is None else mass / self.target.weight
+        return Shard.at(w, gradient, mass, penalty + hold)
 
     def penalty(self, keys: Array, w: Array) -> float:
         """Return a home's part of the penalty."""

@@ -8,15 +8,17 @@ whatever the partitions propose.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from .._jit import compiled
 from .._typing import Array
-from .loops import frozen
+from .loops import NOTHING, frozen
 from .problem import reciprocal
 
 _SMALL = 1_000_000  # Values, over which an epoch takes a few milliseconds.
+_MARGIN = 0.25  # Of the tolerance, since the least curvature is an estimate.
 
 
 @compiled(reorder_sums=True)
@@ -33,14 +35,15 @@ def dot(a: Array, b: Array) -> float:
 
 
 @compiled(reorder_sums=True)
-def _scaled_squares(g: Array, u: Array, per_diagonal: Array) -> tuple[float, float]:
-    """Return the squared lengths of a gradient and a move, on the scaled data."""
-    steepness, distance = 0.0, 0.0
+def _squares(g: Array, u: Array, per_diagonal: Array) -> tuple[float, float, float]:
+    """Return the squared lengths of a gradient, scaled and not, and of a scaled move."""
+    steepness, plain, distance = 0.0, 0.0, 0.0
     for j in range(len(g)):
         steepness += g[j] * per_diagonal[j] * g[j]
+        plain += g[j] * g[j]
     for j in range(len(u)):
         distance += u[j] / per_diagonal[j] * u[j] if per_diagonal[j] else 0.0
-    return steepness, distance
+    return steepness, plain, distance
 
 
 @compiled()
@@ -97,12 +100,15 @@ class Shard:
         with np.errstate(over="ignore", invalid="ignore"):  # Divergence is handled.
             return Move(u, summed / weight + self.ridge * u)
 
+    def sizes(self) -> tuple[float, float, float]:
+        """Return this home's part of what ``Search.observe`` needs."""
+        last = self.history[0].u if self.history else NOTHING
+        return _squares(frozen(self.gradient), frozen(last), frozen(self.per_diagonal))
+
     def products(self, trial: Move) -> Array:
-        """Return this home's part of the inner products that ``Search`` needs."""
-        g, u = self.gradient, trial.u
-        last = self.history[0].u if self.history else g[:0]
-        sizes = _scaled_squares(frozen(g), frozen(last), frozen(self.per_diagonal))
-        own = *sizes, dot(g, u), dot(u, trial.Hu)
+        """Return this home's part of the inner products that ``Search.choose`` needs."""
+        u = trial.u
+        own = *self.sizes(), dot(self.gradient, u), dot(u, trial.Hu)
         return np.array([*own, *(dot(u, move.Hu) for move in self.history)])
 
     def advance(self, trial: Move, factors: Array, n_kept: int) -> "Shard":
@@ -115,26 +121,32 @@ class Shard:
         return replace(self, w=self.w + u, gradient=self.gradient + Hu, history=history)
 
 
+@dataclass(frozen=True)
+class Landscape:
+    """What is known of the objective before the search. See ``resolution``."""
+
+    scale: float  # The size of the losses that are subtracted from each other.
+    alpha: float
+    flatness: float
+    rounding: float
+
+
 class Search:
     """Chooses each epoch's combination from the shards' inner products.
 
-    ``scale`` is the size of the losses that were subtracted to reach this one, which
-    sets the level of their rounding errors. The data stores ``n_values``.
+    The data stores ``n_values``.
     """
 
     def __init__(
-        self, loss: float, scale: float, n_values: int, n_keys: int, is_penalised: bool
+        self, loss: float, landscape: Landscape, n_values: int, n_keys: int
     ) -> None:
-        self.loss, self._scale = loss, scale
+        self.loss, self._landscape = loss, landscape
         # Combine as many earlier moves as cost less than a pass over the data.
         self._depth = min(max(2, max(n_values, _SMALL) // (4 * n_keys)), 100)
         self._curvatures: list[float] = []  # Of the kept moves, the newest first.
-        self._gains = [np.inf, np.inf]
-        self._steepness = np.inf
-        # The least curvature along any move, on the scaled data. Suspect a flat
-        # direction that no move has shown yet, unless epochs are dear and a penalty
-        # already limits what such a direction could gain.
-        self._flattest = 1.0 if is_penalised and n_values >= _SMALL else 1e-5
+        self._steepness = self._plain_steepness = np.inf
+        self._flattest = landscape.flatness
+        self.gain = 0.0  # What the last epoch took off the loss.
         self.length = 1.0  # Of the last proposal, the multiple that was best alone.
         self.proposed_loss = loss  # What the last proposal would have reached.
 
@@ -143,27 +155,31 @@ class Search:
         """The number of moves that the shards must remember."""
         return len(self._curvatures)
 
-    def choose(self, products: Sequence[Array]) -> Array | None:
-        """Return the factors of the trial and of the earlier moves, or None to stay."""
+    def observe(self, sizes: Sequence[Any]) -> None:
+        """Note the size of the gradient, and the curvature along the last move."""
         with np.errstate(all="ignore"):
-            self._steepness, distance, *rest = np.sum(products, axis=0)
-            slope, curvature, *overlaps = rest
+            self._steepness, self._plain_steepness, distance = np.sum(sizes, axis=0)
             if distance > 0:
                 self._flattest = min(self._flattest, self._curvatures[0] / distance)
+
+    def choose(self, products: Sequence[Array]) -> Array | None:
+        """Return the factors of the trial and of the earlier moves, or None to stay."""
+        self.observe([own[:3] for own in products])
+        with np.errstate(all="ignore"):
+            slope, curvature, *overlaps = np.sum(products, axis=0)[3:]
             self.proposed_loss = float(self.loss + slope + curvature / 2)
             self.length = float(-slope / curvature)
             # The kept moves are conjugate to each other and normal to the gradient.
             shares = np.array(overlaps) / self._curvatures
             remaining = curvature - dot(shares, np.array(overlaps))
         if self.is_exact or not (np.isfinite(self.proposed_loss) and curvature > 0):
-            self._gains = [np.inf, np.inf]
+            self.gain = 0.0
             return None
         if not remaining > 1e-9 * curvature:  # Nothing new but rounding errors.
             shares, remaining, self._curvatures = shares[:0], curvature, []
         factor = -slope / remaining
-        gain = float(-slope * factor / 2)
+        self.gain = gain = float(-slope * factor / 2)
         self.loss = max(self.loss - gain, 0.0)
-        self._gains = [self._gains[1], gain]
         if not gain > 0:
             self._curvatures = []
         else:
@@ -172,19 +188,21 @@ class Search:
 
     @property
     def is_exact(self) -> bool:
-        """Whether the gradient is down to its rounding errors."""
-        return bool(self._steepness <= 1e-26 * self._scale)
+        """Whether the gradient is down to the rounding errors of its sums, or of X."""
+        known = self._landscape
+        return bool(self._steepness <= 1e-26 * known.scale + known.rounding * self.loss)
 
     def is_within(self, tol: float) -> bool:
-        """Say whether the loss seems to be within ``tol`` times itself of the least.
+        """Say whether the loss is within ``tol`` times itself of the least.
 
-        A poor proposal gains little too, so the gradient must agree: it bounds what
-        is left to gain, unless some direction is flatter than all the moves so far.
+        What is left to gain is at most |gradient|^2 / (2 x the least curvature), on
+        the scaled data. In the caller's units, the penalty is such a curvature.
         """
-        before, last = self._gains
-        if not last < before:
-            return False
-        # If the gains keep shrinking at this rate, they add up to this.
-        outstanding = last / (1 - last / before)
-        limit = tol * max(self.loss, 1e-12 * self._scale)
-        return bool(max(outstanding, self._steepness / (2 * self._flattest)) <= limit)
+        known = self._landscape
+        limit = 2 * _MARGIN * tol * max(self.loss, 1e-12 * known.scale)
+        return bool(
+            self._steepness <= limit * self._flattest
+            or (
+                self._steepness <= limit and self._plain_steepness < limit * known.alpha
+            )
+        )

@@ -9,8 +9,10 @@ from scipy.sparse import csr_array
 
 from .._jit import compiled
 from .._typing import Array
+from .history import History
 from .loops import NOTHING, frozen, moments, prefetch
 from .problem import Frame, Moments, Stride, Summary, Survey
+from .resolution import bulk, is_single
 
 _AHEAD = 4  # Rows between a prefetch and its use.
 # A key's steps shrink with its use, so that an epoch's add up to at most this
@@ -81,6 +83,24 @@ def _usage(values: Array, columns: Array, starts: Array, s: Array, size: int) ->
         usage[-1, 0] += weight
         usage[-1, 1] += weight
     return usage
+
+
+@compiled()
+def _key_moments(
+    values: Array, columns: Array, starts: Array, s: Array, size: int
+) -> Array:
+    """Return each key's weight, mean and variance, by Welford's recurrence."""
+    found = np.zeros((size, 3))
+    for i in range(len(starts) - 1):
+        weight = s[i] if s.size else 1.0
+        for k in range(starts[i], starts[i + 1]):
+            if weight > 0.0 and values[k] != 0.0:
+                j = columns[k]
+                found[j, 0] += weight
+                share, offset = weight / found[j, 0], values[k] - found[j, 1]
+                found[j, 1] += share * offset
+                found[j, 2] = (1.0 - share) * (found[j, 2] + share * offset**2)
+    return found
 
 
 @compiled()
@@ -259,9 +279,25 @@ class SparseRows:
         if len(full):
             values = self._matrix(self._X.columns, len(self.keys))[:, full].toarray()
         columns = Moments(*moments(values, self.weights))
-        squares, keys = float(self.usage[:-1, 0].sum()), tuple(self.keys[full].tolist())
-        size = len(self._X.values)
-        return Summary(True, self._X.n_features, size, target, columns, squares, keys)
+        return Summary(
+            is_sparse=True,
+            n_features=self._X.n_features,
+            n_values=len(self._X.values),
+            target=target,
+            columns=columns,
+            is_single=is_single(self._X.values[:, None]),
+            bulk=bulk(values, columns.variance),
+            scatter=NOTHING,
+            sum_of_squares=float(self.usage[:-1, 0].sum()),
+            nearly_full=tuple(self.keys[full].tolist()),
+        )
+
+    def history(self) -> History:
+        """Return the moments of each column's non-zero values."""
+        found = _key_moments(*self._arrays, frozen(self.weights), len(self.keys))
+        used = np.flatnonzero(found[:, 0])
+        weight, keys = float(self.usage[-1, 1]), self.keys[used].astype(np.int64)
+        return History(len(self), weight, 0.0, keys, found[used].T)
 
     def centred(self, keys: Array, centre: Array) -> "SparseRows":
         """Return these rows less ``centre`` in a few columns."""

@@ -20,6 +20,13 @@ def dense_problem(n=600, d=4, seed=0):
     return (Z + 5) * np.logspace(-2, 3, d), y
 
 
+def plain_problem(n=2000, d=3):
+    """Return independent features of unit size, and a target with unit noise."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n, d))
+    return X, X @ np.resize([1.0, 2.0, -1.0], d) + random.normal(size=n)
+
+
 def skewed_problem(n=2000, d=3000, width=5, seed=0):
     """Return counts of columns drawn with Zipf's law, and a noisy target."""
     random = np.random.default_rng(seed)

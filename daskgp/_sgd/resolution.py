@@ -1,0 +1,92 @@
+"""How small the gradient must be for a fit to stop, and how small it can get.
+
+Both follow from the directions along which the scaled columns barely vary. A flat
+direction can hide a large gain behind a small gradient. One that is as flat as the
+inputs' rounding errors offers only a fit to those errors, with huge coefficients.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._runtime.blas_threads import one_blas_thread
+from .._typing import Array
+from .loops import NOTHING
+from .problem import Frame, Moments, Summary, reciprocal
+
+_SAMPLE = 1024  # Rows of each partition.
+_NARROW = 128  # The most columns whose flatness is measured.
+_ASSUMED_FLATNESS = 1e-12  # Columns that agree to six digits.
+_SINGLE, _DOUBLE = float(np.finfo(np.float32).eps), float(np.finfo(float).eps)
+_COARSEST = 1e-8  # Lest one coarse column end the search in all the others.
+_SIGNIFICANT = 10.0  # Times the squared gradient that rounding errors cause by chance.
+
+
+def _stride(X: Array, size: int = _SAMPLE) -> int:
+    return max(1, len(X) // size)
+
+
+def is_single(X: Array) -> Array:
+    """Say which columns seem to have been rounded to float32, whatever their type."""
+    sample = X[:: _stride(X)]
+    with np.errstate(over="ignore"):
+        return (sample.astype(np.float32) == sample).all(axis=0)
+
+
+def bulk(X: Array, variance: Array) -> float:
+    """Estimate the least part of a column's variance that its ordinary rows have."""
+    sample = np.sort(X[:: _stride(X, 32)], axis=0)
+    if len(sample) < 4:
+        return 1.0
+    with np.errstate(over="ignore", invalid="ignore"):
+        spread = sample[len(sample) * 3 // 4] - sample[len(sample) // 4]
+        shares = spread**2 * reciprocal(variance)
+    return float(shares[shares > 0].min(initial=1.0))
+
+
+def scatter(X: Array, weights: Array, mean: Array) -> Array:
+    """Estimate the weighted sum of (x - mean)(x - mean)' from a sample, if narrow."""
+    if X.shape[1] > _NARROW:
+        return NOTHING
+    stride = _stride(X)
+    with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
+        sample = X[::stride] - mean
+        if weights.size:
+            sample *= np.sqrt(weights[::stride, None])
+        return stride * (sample.T @ sample)
+
+
+def flatness(summaries: Sequence[Summary], frame: Frame, alpha: float) -> float:
+    """Estimate the objective's least curvature on the scaled data, or 0 if too small."""
+    if not summaries[0].scatter.size:
+        # A row of sentinels leaves the columns differing only in the other rows.
+        return min(_ASSUMED_FLATNESS, *(summary.bulk for summary in summaries))
+    used = np.flatnonzero(frame.mass[:-1] > 1e-300)
+    weights = np.array([summary.columns.weight for summary in summaries])
+    offsets = np.array([summary.columns.mean for summary in summaries]) - frame.centre
+    with one_blas_thread():
+        total = sum(s.scatter for s in summaries) + offsets.T * weights @ offsets
+        H = total[np.ix_(used, used)] / weights.sum() + alpha * np.eye(len(used))
+        scale = (frame.mass[used] + alpha) ** -0.5
+        H = scale[:, None] * H * scale
+        least = np.linalg.eigvalsh(H).min(initial=1.0) if np.isfinite(H).all() else 0.0
+    return float(least) if least > 1e-13 else 0.0
+
+
+def rounding(summaries: Sequence[Summary], columns: Moments, mass: Array) -> float:
+    """Return the squared gradient, per unit of loss, that rounding of X can explain.
+
+    ``columns`` and ``mass`` describe the dense columns, or the centred sparse ones.
+    """
+    n_rows = sum(summary.target.n_rows for summary in summaries)
+    if summaries[0].is_sparse:
+        single = all(summary.is_single.all() for summary in summaries)
+        n_others = sum(summary.n_values for summary in summaries) / n_rows
+    else:
+        single, n_others = np.all([s.is_single for s in summaries], axis=0), 0.0
+    unit = np.where(single, _SINGLE, _DOUBLE)
+    errors = ((unit * columns.mean) ** 2 + unit**2 * columns.variance) * reciprocal(
+        mass
+    )
+    total = np.minimum(errors, _COARSEST).sum() + n_others * unit.max() ** 2
+    return float(2 * _SIGNIFICANT * total / n_rows)

@@ -1,0 +1,93 @@
+"""How firmly the earlier rows of a stream hold each weight against the next batch.
+
+A batch minimises its own objective plus ``hold * (w - w_before)**2 / 2`` for each
+key. That is an implicit SGD step of 1 / sqrt(the key's rows x values in a row), on
+columns that are centred and scaled by the *earlier* rows. A batch that holds far
+larger values than those therefore outweighs them, as it does in least squares.
+"""
+
+import functools
+import operator
+
+import numpy as np
+
+from .._runtime.flow import Flow
+from .._runtime.partitions import Chunks
+from .._typing import Array
+from .history import History, union
+from .problem import Moments, is_far, look_up
+from .sparse import SparseRows
+
+_FEW = 2  # Times the values in a row: the rows that it takes to determine a key.
+
+
+def _history_of(data: Chunks) -> History:
+    if not data.summaries[0].is_sparse:
+        return History.of_columns(Moments.merge([s.columns for s in data.summaries]))
+    flow = Flow(data.backend, data.owners)
+    parts = flow.run(flow.each("history", SparseRows.history, data.refs))
+    return functools.reduce(operator.add, parts)
+
+
+class Stream:
+    """The next batch, beside the rows before it.
+
+    ``past`` has the earlier rows' moments in the ``centred_keys``, and ``after``
+    is the history with the batch. A batch stands in for a past that is unknown.
+    """
+
+    def __init__(self, data: Chunks, before: History, centres: bool) -> None:
+        batch = _history_of(data)
+        self.after = before + batch
+        self._is_sparse = data.summaries[0].is_sparse
+        self._batch_keys, self._batch_weight = batch.keys, batch.weight
+        self._before, self._row = before, self.after.weight / self.after.n_rows
+
+        keys = self.after.keys
+        old, new = before.at(keys).moments, batch.at(keys).moments
+        _, mean, variance = np.where(old[0] > 0, old, new)
+        self._counts, self._new_counts = self._count(old[0], new[0]), new[0]
+        if before.weight:
+            # A few rows cannot show that a sparse column was full before them.
+            filled = (old[0] if self._is_sparse else self._counts) / before.weight
+        else:
+            filled = new[0] / batch.weight
+        filled = np.where(filled > 1 - 1e-9, 1.0, filled)
+        with np.errstate(over="ignore", invalid="ignore"):  # The caller checks.
+            self._squares = variance + mean**2
+            spread = filled * variance + filled * (1 - filled) * mean * mean
+        chosen = np.full(len(keys), True)
+        if self._is_sparse:
+            chosen = is_far(filled * mean, spread) & centres
+        self.centred_keys = keys[chosen]
+        self.past = Moments(
+            before.n_rows, before.weight, (filled * mean)[chosen], spread[chosen]
+        )
+        if centres:
+            self._squares[chosen], self._counts[chosen] = spread[chosen], before.weight
+
+    def _count(self, old: Array, new: Array) -> Array:
+        """Return the weight of the earlier rows that held each key."""
+        before = self._before
+        recorded = before.weight - before.unrecorded + self._batch_weight
+        frequency = np.maximum(old + new, self._row) / recorded
+        return np.minimum(old + before.unrecorded * frequency, before.weight)
+
+    def keys_with(self, known: Array) -> Array:
+        """Return some keys together with those of the batch."""
+        return union(known, self._batch_keys)
+
+    def hold(self, keys: Array, width: float) -> Array:
+        """Return the curvature that holds each key. The last is the intercept."""
+        columns = np.array([self._squares, self._counts, self._new_counts])
+        squares, counts, new = look_up(keys, self.after.keys, columns)
+        counts = np.where(counts + new > 0, counts, self._count(new, new))
+        squares[-1], counts[-1], new[-1] = 1.0, self._before.weight, self._batch_weight
+        # The first rows of a key would otherwise be fitted with their noise.
+        is_young = counts + new < _FEW * width * self._row
+        counts = np.where(is_young, np.maximum(counts, self._row), counts)
+        if self._is_sparse and len(self._squares):
+            # Nor do they show its scale: by chance they may all be tiny.
+            unsure = np.append((is_young | (squares + new == 0))[:-1], False)
+            squares[unsure] = np.maximum(squares[unsure], np.median(self._squares))
+        return squares * np.sqrt(width * counts * self._row) / self._batch_weight
