@@ -47,14 +47,17 @@ def scale_targets(
     return (Y - centre) / scale * (spread > 0), TargetScaling(centre, scale)
 
 
-def _fine_spread(column: Array, spread: float) -> float:
+def _fine_spread(X: Array, spread: Array) -> Array:
     """Return the spread that a column would have with its long gaps closed, if far less."""
-    gaps = np.diff(np.sort(column))
-    gaps = gaps[gaps > _ROUNDING * np.abs(column).max()]
-    if len(gaps) < 10:
+    if len(X) <= 10:
         return spread
-    closed = len(gaps) * float(np.median(gaps)) / 2
-    return closed if closed < spread / 20 else spread
+    gaps = np.diff(np.sort(X.T))
+    gaps[gaps <= _ROUNDING * np.abs(X).max(axis=0)[:, None]] = np.inf
+    gaps.sort()
+    count, column = np.isfinite(gaps).sum(axis=1), np.arange(len(gaps))
+    median = (gaps[column, (count - 1) // 2] + gaps[column, count // 2]) / 2
+    closed = np.where(count < 10, np.inf, np.maximum(count, 1) * median / 2)
+    return np.where(closed < spread / 20, closed, spread)
 
 
 def data_scales(X: Array, Y: Array, noise: Array) -> Scales:
@@ -62,7 +65,7 @@ def data_scales(X: Array, Y: Array, noise: Array) -> Scales:
     spread = fine = np.zeros(1)
     if X.ndim == 2 and X.dtype == np.float64:
         spread = centre_and_spread(X)[1]
-        fine = np.array(list(map(_fine_spread, X.T, spread)))
+        fine = _fine_spread(X, spread)
     squares, weights = Y * Y, None
     if np.ptp(noise) > 0 and (typical := np.median(squares)) > 0:
         weights = np.broadcast_to(

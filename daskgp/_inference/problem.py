@@ -8,6 +8,7 @@ import numpy as np
 from .._typing import Array
 from ..kernels._covariance import Covariance
 from ..linalg._factor import TiledFactor
+from ..linalg._tiles import total
 from . import derivatives
 from .matrix import TrainingCovariance
 from .solution import Solution
@@ -101,8 +102,8 @@ class Evaluation:
 
     def gradient(self) -> Array:
         """Return the exact gradient with respect to theta."""
-        return np.sum([derivatives.gradient(s) for s in self.solutions], axis=0)
+        return total(*map(derivatives.gradient, self.solutions))
 
     def curvature(self) -> Array:
         """Return a positive semi-definite estimate of minus the Hessian."""
-        return np.sum([derivatives.curvature(s) for s in self.solutions], axis=0)
+        return total(*map(derivatives.curvature, self.solutions))

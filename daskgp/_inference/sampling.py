@@ -1,11 +1,13 @@
 """Correlated draws from a covariance that rounding may have left indefinite."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 
+from .._runtime.blas_threads import one_blas_thread
 from .._typing import Array
 from ..linalg import _blas as blas
+from ..linalg._layout import INLINE_ROWS
 from .matrix import relative_jitters
 
 
@@ -28,5 +30,7 @@ def _root(covariance: Array, prior: float) -> Array:
 
 def correlate(covariance: Array, prior_variance: Array, normals: Array) -> Array:
     """Give independent normal draws, of shape (m, ...), this covariance."""
-    R = _root(covariance, float(prior_variance.mean()))
+    # A small threaded factorisation can stall for milliseconds when a core is busy.
+    with one_blas_thread() if len(covariance) <= INLINE_ROWS else nullcontext():
+        R = _root(covariance, float(prior_variance.mean()))
     return (R @ normals.reshape(len(R), -1)).reshape(normals.shape)

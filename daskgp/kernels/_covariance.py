@@ -125,7 +125,7 @@ class Covariance:
         """Return k(A, B) V, a strip at a time."""
         out = np.zeros((len(A), V.shape[1]))
         for rows, columns, strip in self._pieces(A, B):
-            out[rows] += self._root.values(strip) @ V[columns]
+            out[rows] += self._root.multiply(strip, V[columns])
         return out
 
     def contract(

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .._typing import Array
+from ..linalg import _blas as blas
 from ._strips import Strip
 
 
@@ -60,6 +61,10 @@ class Node:
         out = strip.empty()
         self.write(strip, out, scale)
         return out
+
+    def multiply(self, strip: Strip, V: Array) -> Array:
+        """Return K V."""
+        return self.values(strip) @ V
 
     def contract(self, strip: Strip, W: Array) -> Array:
         """Return the row sums of W K, then of W dK/dtheta for each theta, as columns."""
@@ -283,15 +288,24 @@ class Power(Node):
 
 
 class Dot(Leaf):
-    """k = sigma_0^2 + a . b."""
+    """k = sigma_0^2 + a . b.
+
+    Large products use the factor's BLAS. NumPy has a second one, whose idle threads
+    would spin on the cores that the factorisation is about to need.
+    """
 
     def write(self, strip: Strip, out: Array, scale: float) -> None:
-        np.matmul(scale * strip.A.as_rows(), strip.B.as_columns(), out=out)
-        out += scale * self.params[0] ** 2
+        out.fill(scale * self.params[0] ** 2)
+        blas.add_product(out, strip.A.as_rows(), strip.B.as_rows().T, float(scale))
+
+    def multiply(self, strip: Strip, V: Array) -> Array:
+        inner = strip.B.as_rows().T @ V
+        return strip.A.as_rows() @ inner + self.params[0] ** 2 * V.sum(axis=0)
 
     def _contract_all(self, strip: Strip, W: Array) -> Array:
-        offset = self.params[0] ** 2 * W.sum(axis=1)
-        inner = row_dots(W @ strip.B.as_rows(), strip.A.as_rows())
+        A, offset = strip.A.as_rows(), self.params[0] ** 2 * W.sum(axis=1)
+        blas.add_product(weighted := np.zeros_like(A), W, strip.B.as_rows())
+        inner = row_dots(weighted, A)
         return np.column_stack([offset + inner, 2.0 * offset])
 
     def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:

@@ -81,9 +81,8 @@ class Opaque(Node):
             sums[:, 1:] += (W[:, None, columns] @ dK)[:, 0]
         return sums
 
-    def _signal(self, X: Array) -> Array:
-        starts = range(0, len(X), _DIAGONAL_ROWS)
-        blocks = (X[start : start + _DIAGONAL_ROWS] for start in starts)
+    def _signal(self, X: Array, size: int = _DIAGONAL_ROWS) -> Array:
+        blocks = (X[start : start + size] for start in range(0, len(X), size))
         return np.concatenate([np.diagonal(self.kernel(B, B)) for B in blocks])
 
     def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
@@ -100,6 +99,7 @@ class Pairwise(Opaque):
     """``PairwiseKernel``, whose own gradient and diagonal are slow and less exact."""
 
     _STEP = 1e-5  # Balances a central difference's truncation against its rounding.
+    _ROWS = 256  # A call checks its input for as long as it takes to fill such a block.
 
     def _with(self, gamma: float) -> Kernel:
         kernel = copy.copy(self.kernel)
@@ -119,4 +119,4 @@ class Pairwise(Opaque):
         return self.kernel(A, B), slope[..., None]
 
     def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
-        return self._signal(X), np.zeros(len(X))
+        return self._signal(X, self._ROWS), np.zeros(len(X))

@@ -22,9 +22,10 @@ def _parameters(kernel: stock.Kernel, *names: str) -> tuple[Array, Array]:
     values: list[float] = []
     free: list[bool] = []
     for name in names:
-        own = np.ravel(getattr(kernel, name)).tolist()
+        value, bounds = getattr(kernel, name), getattr(kernel, f"{name}_bounds")
+        own = [value] if isinstance(value, float) else np.ravel(value).tolist()
         values += own
-        free += [not getattr(kernel, f"hyperparameter_{name}").fixed] * len(own)
+        free += [not (isinstance(bounds, str) and bounds == "fixed")] * len(own)
     return np.array(values, dtype=np.float64), np.array(free)
 
 

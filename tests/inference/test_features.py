@@ -350,3 +350,31 @@ def test_slopes_over_many_pieces_equal_the_closed_form():
     close(model.predict_gradient(queries), D @ (inverse @ Y))
     variance = 2.0 / 1.5**2 - ((D @ inverse) * D).sum(axis=2)
     close(model.predict_gradient(queries, True)[1][..., 0] ** 2, variance)
+
+
+def near_zero(theta):
+    return -0.5 * theta @ theta
+
+
+def test_all_the_features_combine_and_survive_saving(any_backend):
+    (X, Y), queries = table(45, targets=2), table(4, seed=1)[0]
+    frame, asked = (pd.DataFrame(A, columns=["lat", "lon", "t"]) for A in (X, queries))
+    noise = np.outer(np.linspace(0.1, 0.5, 45), [1.0, 4.0])
+    place = OnColumns(OnSphere(k.RBF(200.0, "fixed")), ["lat", "lon"])
+    season = OnColumns(Periodic(2.0, 5.0, "fixed", "fixed"), "t")
+    model = GP(C() * place + season, trend="linear", log_prior=near_zero, block_size=16)
+    model.fit(frame[:30], Y[:30], noise_variance=noise[:30])
+    model.partial_fit(frame[30:], Y[30:], noise_variance=noise[30:])
+    model, step = pickle.loads(pickle.dumps(model)), np.array([0, 0, 1e-4])
+    for t, y in enumerate(Y.T):
+
+        def dense(points, rows=slice(None), y=y, own=noise[:, t] + 1e-10):
+            return kriging(model.kernel_, X[rows], y[rows], points, own[rows], "linear")
+
+        (mean, cov), (left_out, variance) = dense(queries), dense(X[-1:], slice(44))
+        close(model.predict(asked, return_cov=True)[1][..., t], cov)
+        close(model.predict_components(asked)[..., t].sum(axis=1), mean)
+        slope = (dense(queries + step)[0] - dense(queries - step)[0]) / 2e-4
+        close(model.predict_gradient(asked)[:, 2, t], slope, 1e-6)
+        held_out = np.array(model.loo_predict(return_std=True))[:, -1, t]
+        close(held_out, [left_out[0], np.sqrt(variance[0, 0])])

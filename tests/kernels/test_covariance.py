@@ -1,3 +1,4 @@
+from itertools import product
 from typing import ClassVar
 
 import numpy as np
@@ -204,3 +205,13 @@ def test_remembered_derivative_products_equal_the_dense_tensor():
     covariance = Covariance.of(kernel, X).remembering(X)
     dense = np.einsum("ijp,j->ip", kernel(X, eval_gradient=True)[1], v)
     close(covariance.multiply_derivatives(X, slice(0, 30), v), dense, 1e-12)
+
+
+@pytest.mark.parametrize(("m", "n", "d"), list(product([1, 5], [1, 7], [1, 3])))
+def test_dot_products_are_right_for_one_row_or_feature(m, n, d):
+    (A, _), (B, v), kernel = table(m, d), table(n, d, seed=1), k.DotProduct(0.7)
+    covariance, W = Covariance.of(kernel, A), np.outer(np.arange(1.0, m + 1), v)
+    close(covariance.cross(A, B), kernel(A, B), 1e-14)
+    close(covariance.multiply(A, B, v[:, None])[:, 0], kernel(A, B) @ v, 1e-14)
+    scaled = Covariance.of(C(2.0) * kernel, A).contract(A, B, W.__getitem__)
+    close(scaled, 2 * np.array([np.sum(W * kernel(A, B)), 2 * 0.49 * W.sum()]), 1e-14)
