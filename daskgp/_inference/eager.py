@@ -15,6 +15,8 @@ from .posterior import BATCH, Posterior, batches
 from .quantities import FLOPS_PER_ENTRY, Value
 from .solution import Solution
 
+_NARROW = 512
+_NARROW_FLOPS = 2e11  # Longer work goes through Dask, which shows its progress.
 _BATCHES_PER_GRAPH = 64  # Keeps the graph, too, from growing with the queries.
 
 
@@ -56,7 +58,10 @@ def _prepare(
 ) -> tuple[Graph, Posterior, list[slice], tuple[list[Ref], list[int]]]:
     built, width = solution.factor.built(), len(quantity.informed())
     flops = built.n * len(queries) * width * (built.n + FLOPS_PER_ENTRY)
-    triangle = built.triangle(flops if quantity.table is None else 0.0)
+    # Too few columns to give each thread a batch are shared better by BLAS's own threads.
+    is_narrow = len(queries) * width <= _NARROW and flops < _NARROW_FLOPS
+    stays = quantity.table is not None or (is_narrow and quantity.covariance.is_fused)
+    triangle = built.triangle(0.0 if stays else flops)
     graph = triangle.graph
     rows = batches(len(queries), width, graph.n_threads)
     jobs = share_rows(graph, queries, rows), [s.stop - s.start for s in rows]
