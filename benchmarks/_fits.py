@@ -66,3 +66,10 @@ def one_evaluation(X, y):
     model = DistributedExactGPRegressor(optimizer=None).fit(X, y)
     theta = model.kernel_.theta
     return {"seconds": best_time(lambda: model.log_marginal_likelihood(theta, True), 1)}
+
+
+def sharing(model):
+    """Return a copy that shares the factor, so that adding rows leaves the model as it is."""
+    twin = object.__new__(type(model))
+    vars(twin).update(vars(model))
+    return twin

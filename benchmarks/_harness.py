@@ -36,6 +36,14 @@ def best_time(work, repeats=3):
     return min(times)
 
 
+def steady_time(work, seconds, longest):
+    """Return the best of about ``seconds`` of runs, or one run if it exceeds ``longest``."""
+    first = best_time(work, 1)
+    if first > longest:
+        return first
+    return min(first, best_time(work, max(2, int(seconds / first))))
+
+
 class PeakMemory:
     """Sample a process's resident memory; ``bytes`` is its peak above the start."""
 

@@ -1,67 +1,83 @@
 """Leave-one-out, new rows, slopes and the rest, beside GPy's or GPyTorch's version.
 
-Each is timed at 500 rows and at 20,000. GPy's own fit would not hold the larger size
-in 24 GiB, so its posterior is assembled from a factor made beforehand.
+Each is timed at 500 rows and at 20,000. Where the peer cannot have 20,000 rows, both
+libraries are also timed at the most that it can. GPy's own fit would not hold them in
+24 GiB, so its posterior is assembled from a factor made beforehand.
 """
 
 import copy
+import math
 import warnings
+from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 from sklearn.gaussian_process import kernels as k
 
-from daskgp import DistributedExactGPRegressor
-from daskgp.kernels import OnColumns, Periodic
+from daskgp import DistributedExactGPRegressor, metrics
+from daskgp.kernels import OnColumns, OnSphere, Periodic
 
 from ._data import load, split, standardise
-from ._harness import Run, best_time, options, print_table, print_targets
-from ._peers import NOISE, Torch, sklearn_kernel
+from ._fits import sharing
+from ._harness import (
+    PeakMemory,
+    Run,
+    best_time,
+    options,
+    print_table,
+    print_targets,
+    steady_time,
+)
+from ._peers import NOISE, Torch, gpy_model, sklearn_kernel
 
-NEW_ROWS, QUERIES = 100, 100
+SMALL, PILOT, NEW_ROWS, QUERIES = 500, 3000, 100, 100
+PRIOR_STD = 2.0  # Of each log length scale.
+# Rows beyond which one timing of the peer would take minutes.
+SLOW_BEYOND = {"slopes with std": 3000, "MAP fit": 1500}
+
+
+def fixed(kernel, **parameters):
+    return DistributedExactGPRegressor(kernel, optimizer=None, **parameters)
 
 
 def two_terms(n_features):
     return sklearn_kernel(n_features) + k.RBF(3.0)
 
 
-def timings(works, n):
-    return {
-        name: best_time(work, 20 if n <= 500 else 1) for name, work in works.items()
-    }
+def log_prior(theta):
+    """Return a log-normal density of the length scales, but for a constant."""
+    logs = theta[1:-1]
+    return float(-0.5 * np.sum((logs / PRIOR_STD) ** 2) - np.sum(logs))
 
 
 def ours(X, y, n):
-    def fixed(kernel=None, **parameters):
-        kernel = kernel or sklearn_kernel(X.shape[1])
-        return DistributedExactGPRegressor(kernel, optimizer=None, **parameters)
-
-    def works(n):
-        A, b, new, queries = X[:n], y[:n], slice(n, n + NEW_ROWS), X[-QUERIES:]
-        model, added = fixed().fit(A, b), fixed(two_terms(X.shape[1])).fit(A, b)
-        columns = OnColumns(Periodic(1.0, 3.0), [0, 1]) + OnColumns(k.RBF(), [2, 3])
-        return {
-            "fit": lambda: fixed().fit(A, b),
-            "known noise": lambda: fixed().fit(
-                A, b, noise_variance=np.linspace(0, 1, n)
-            ),
-            "leave-one-out": lambda: model.loo_predict(return_std=True),
-            # The copy shares the factor, and leaves the model itself as it is.
-            "new rows": lambda: _sharing(model).partial_fit(X[new], y[new]),
-            "slopes": lambda: model.predict_gradient(queries),
-            "slopes with std": lambda: model.predict_gradient(queries, return_std=True),
-            "components": lambda: added.predict_components(queries, return_std=True),
-            "linear trend": lambda: fixed(trend="linear").fit(A, b),
-            "periodic on columns": lambda: fixed(columns, alpha=NOISE).fit(A, b),
-        }
-
-    timings(works(200), 1000)
-    return timings(works(n), n)
-
-
-def _sharing(model):
-    twin = object.__new__(type(model))
-    vars(twin).update(vars(model))
-    return twin
+    """Return each work as what must be made beforehand, if anything, and the call."""
+    A, b, new, queries = X[:n], y[:n], slice(n, n + NEW_ROWS), X[-QUERIES:]
+    kernel, noise = sklearn_kernel(X.shape[1]), np.linspace(0, 1, n)
+    columns = OnColumns(Periodic(1.0, 3.0), [0, 1]) + OnColumns(k.RBF(), [2, 3])
+    model = cache(lambda: fixed(kernel).fit(A, b))
+    added = cache(lambda: fixed(two_terms(X.shape[1])).fit(A, b))
+    smooth = cache(lambda: fixed(k.RBF(3.0), alpha=NOISE).fit(A, b))
+    learner = DistributedExactGPRegressor(kernel, log_prior=log_prior)
+    sphere, zeros = fixed(OnSphere(k.RBF(100.0)), alpha=NOISE), np.zeros(n)
+    return {
+        "fit": (None, lambda: fixed(kernel).fit(A, b)),
+        "known noise": (None, lambda: fixed(kernel).fit(A, b, noise_variance=noise)),
+        "linear trend": (None, lambda: fixed(kernel, trend="linear").fit(A, b)),
+        "periodic on columns": (None, lambda: fixed(columns, alpha=NOISE).fit(A, b)),
+        "sphere": (None, lambda: copy.copy(sphere).fit(A[:, :2], b)),
+        "MAP fit": (None, lambda: copy.copy(learner).fit(A, b)),
+        "new rows": (model, lambda: sharing(model()).partial_fit(X[new], y[new])),
+        "leave-one-out": (model, lambda: model().loo_predict(return_std=True)),
+        "slopes": (model, lambda: model().predict_gradient(queries)),
+        "slopes with std": (smooth, lambda: smooth().predict_gradient(queries, True)),
+        "components": (added, lambda: added().predict_components(queries)),
+        "components with std": (
+            added,
+            lambda: added().predict_components(queries, True),
+        ),
+        "nlpd": (None, lambda: metrics.nlpd(b, zeros, 1 + noise)),
+    }
 
 
 def gpy(X, y, n):
@@ -69,143 +85,251 @@ def gpy(X, y, n):
     from GPy.inference.latent_function_inference import ExactGaussianInference
     from GPy.inference.latent_function_inference.posterior import PosteriorExact
 
-    warnings.simplefilter("ignore")
-    A, b, queries = X[:n], y[:n, None], X[-QUERIES:]
-    fitted = DistributedExactGPRegressor(two_terms(X.shape[1]), optimizer=None).fit(
-        A, b
-    )
-    L, alpha = fitted.L_.T.compute().T, fitted.alpha_
-    del fitted
-    posterior = PosteriorExact(
-        woodbury_chol=L, woodbury_vector=alpha, K=np.empty((0, 0))
-    )
-    matern, rbf = (
-        GPy.kern.Matern52(X.shape[1], ARD=True),
-        GPy.kern.RBF(X.shape[1], lengthscale=3.0),
-    )
+    A, b, queries, d = X[:n], y[:n, None], X[-QUERIES:], X.shape[1]
+    matern, rbf = GPy.kern.Matern52(d, ARD=True), GPy.kern.RBF(d, lengthscale=3.0)
+
+    fresh = queries.copy  # GPy would answer the same array from its cache.
+
+    def assembled(model):
+        L = model.fit(A, b).L_.T.compute().T
+        return PosteriorExact(
+            woodbury_chol=L, woodbury_vector=model.alpha_, K=np.empty((0, 0))
+        )
+
+    posterior = cache(lambda: assembled(fixed(two_terms(d))))
+
+    @cache
+    def inverted():
+        """Return what predict_jacobian reads, K^-1 included. It cannot take a Matern."""
+        own = assembled(fixed(k.RBF(3.0), alpha=NOISE))
+        assert own.woodbury_inv is not None
+        return SimpleNamespace(posterior=own, output_dim=1, _predictive_variable=A)
 
     def leave_one_out():
-        # GPy keeps the inverse after its first use, so each run gets a fresh copy.
-        return ExactGaussianInference().LOO(matern, A, b, None, copy.copy(posterior))
+        # GPy's fit does not keep K^-1, but its first use does: each run gets a new copy.
+        return ExactGaussianInference().LOO(matern, A, b, None, copy.copy(posterior()))
 
-    # Copies of the queries keep GPy from answering out of its cache.
-    works = {
-        "leave-one-out": leave_one_out,
-        "components": lambda: [
-            posterior._raw_predict(part, queries.copy(), A) for part in (matern, rbf)
-        ],
-        "slopes": lambda: matern.gradients_X(alpha.T, queries.copy(), A),
+    def map_fit():
+        model = gpy_model(A, b[:, 0])
+        prior = GPy.priors.LogGaussian(0.0, PRIOR_STD)
+        model.kern.lengthscale.set_prior(prior, warning=False)
+        model.optimize()
+
+    def means():
+        alpha = posterior().woodbury_vector
+        return [part.K(fresh(), A) @ alpha for part in (matern, rbf)]
+
+    return {
+        "MAP fit": (None, map_fit),
+        "leave-one-out": (posterior, leave_one_out),
+        "slopes": (
+            posterior,
+            lambda: matern.gradients_X(posterior().woodbury_vector.T, fresh(), A),
+        ),
+        "slopes with std": (
+            inverted,
+            lambda: GPy.core.GP.predict_jacobian(inverted(), fresh(), rbf),
+        ),
+        "components": (posterior, means),
+        "components with std": (
+            posterior,
+            lambda: [posterior()._raw_predict(p, fresh(), A) for p in (matern, rbf)],
+        ),
     }
-    return timings(works, n)
 
 
 def torch(X, y, n):
     import gpytorch
     import torch
+    from linear_operator.operators import DiagLinearOperator
 
-    warnings.simplefilter("ignore")
-    A, b = X[:n], y[:n]
-    kernels = gpytorch.kernels
+    A, b, new, kernels = X[:n], y[:n], slice(n, n + NEW_ROWS), gpytorch.kernels
+    noise, truth = torch.tensor(np.linspace(0, 1, n)), torch.tensor(b)
 
     def known_noise():
         peer = Torch(A, b)
-        noise = torch.tensor(NOISE + np.linspace(0, 1, n))
-        peer.model.likelihood = gpytorch.likelihoods.FixedNoiseGaussianLikelihood(noise)
+        likelihood = gpytorch.likelihoods.FixedNoiseGaussianLikelihood(NOISE + noise)
+        peer.model.likelihood = likelihood
         return peer.likelihood(gradient=False)
 
     def periodic():
         peer = Torch(A, b)
-        parts = (
-            kernels.PeriodicKernel(active_dims=[0, 1]),
-            kernels.RBFKernel(active_dims=[2, 3]),
-        )
-        peer.model.kernel = (parts[0] + parts[1]).double()
+        season = kernels.PeriodicKernel(active_dims=[0, 1])
+        peer.model.kernel = (season + kernels.RBFKernel(active_dims=[2, 3])).double()
         return peer.likelihood(gradient=False)
 
-    row = timings({"known noise": known_noise, "periodic on columns": periodic}, n)
-    peer, new = Torch(A, b), slice(n, n + NEW_ROWS)
-    peer.predict(X[-2:], return_std=True)
-
-    def new_rows():
+    def add_rows(peer):
         with torch.no_grad(), peer.solver():
             peer.model.get_fantasy_model(torch.tensor(X[new]), torch.tensor(y[new]))
 
-    new_rows()  # The first call also inverts the factor.
-    return row | timings({"new rows": new_rows}, n)
+    @cache
+    def fitted():
+        peer = Torch(A, b)
+        peer.predict(X[-2:])
+        add_rows(peer)  # The first call also inverts the factor.
+        return peer
+
+    normal = gpytorch.distributions.MultivariateNormal(
+        0 * truth, DiagLinearOperator((1 + noise) ** 2)
+    )
+    return {
+        "known noise": (None, known_noise),
+        "periodic on columns": (None, periodic),
+        "new rows": (fitted, lambda: add_rows(fitted())),
+        "nlpd": (
+            None,
+            lambda: gpytorch.metrics.negative_log_predictive_density(normal, truth),
+        ),
+    }
+
+
+LIBRARIES = {"daskgp": ours, "GPy": gpy, "GPyTorch": torch}
+PEERS = {
+    "fit": None,
+    "known noise": "GPyTorch",
+    "linear trend": None,
+    "periodic on columns": "GPyTorch",
+    "sphere": None,
+    "MAP fit": "GPy",
+    "new rows": "GPyTorch",
+    "leave-one-out": "GPy",
+    "slopes": "GPy",
+    "slopes with std": "GPy",
+    "components": "GPy",
+    "components with std": "GPy",
+    "nlpd": "GPyTorch",
+}
+
+
+def timings(library, names, X, y, n):
+    """Return the seconds of each work, and the peak bytes of them all."""
+    warnings.simplefilter("ignore")
+    small, works = (LIBRARIES[library](X, y, rows) for rows in (100, n))
+    for name in names:
+        small[name][1]()
+    row = {}
+    with PeakMemory() as peak:
+        for name in names:
+            prepare, work = works[name]
+            if prepare:
+                prepare()
+            row[name] = steady_time(work, 0.2 if n <= SMALL else 1.0, longest=2.0)
+    return row | {"bytes": peak.bytes}
 
 
 def one_row_calls(X, y):
     """Time a prediction after 1,000 one-row calls, and after one fit on the same rows."""
     kernel, queries = sklearn_kernel(X.shape[1]), X[-1000:]
-    grown = DistributedExactGPRegressor(kernel, optimizer=None).fit(X[:1000], y[:1000])
+    grown = fixed(kernel).fit(X[:1000], y[:1000])
     for i in range(1000, 2000):
         grown.partial_fit(X[i : i + 1], y[i : i + 1])
-    whole = DistributedExactGPRegressor(kernel, optimizer=None).fit(X[:2000], y[:2000])
+    whole = fixed(kernel).fit(X[:2000], y[:2000])
     return {
         name: best_time(lambda model=model: model.predict(queries, return_std=True), 10)
         for name, model in (("grown", grown), ("whole", whole))
     }
 
 
+class Table:
+    """Seconds by library, work and size."""
+
+    def __init__(self, run, X, y):
+        self.run, self.X, self.y, self.seconds = run, X, y, {}
+
+    def measure(self, library, names, n):
+        """Time some works in one process, and return its peak bytes."""
+        label = f"{library}, {n}: {', '.join(names)}"
+        row = self.run.measure(
+            label, timings, library=library, names=names, X=self.X, y=self.y, n=n
+        )
+        self.seconds |= {(library, name, n): row[name] for name in names}
+        return row["bytes"]
+
+    def torch_rows(self, name, most, memory):
+        """Return the rows that GPyTorch can have, from its peak on a small problem."""
+        peak = self.measure("GPyTorch", [name], PILOT)
+        del self.seconds["GPyTorch", name, PILOT]
+        return min(most, 1000 * int(PILOT * math.sqrt(memory / max(peak, 1)) / 1000))
+
+    def speeds(self, name):
+        """Return our speed over the peer's, by size."""
+        return {
+            n: seconds / self.seconds["daskgp", name, n]
+            for (library, work, n), seconds in self.seconds.items()
+            if work == name and library != "daskgp"
+        }
+
+    def row(self, name, large):
+        """Return the cells for the small size, the large one, and any in between."""
+        speeds = self.speeds(name)
+
+        def cell(n):
+            if ("daskgp", name, n) not in self.seconds:
+                return ""
+            text = f"{self.seconds['daskgp', name, n]:.3g}"
+            return f"{text} ({speeds[n]:.1f}x)" if n in speeds else text
+
+        between = [f"{cell(n)} at {n:,}" for n in speeds if n not in (SMALL, large)]
+        return [name, PEERS[name] or "", cell(SMALL), cell(large), "".join(between)]
+
+
+def measure_large(table, names, large, memory, with_search):
+    """Time the works at the large size, and where the peer stops short of it."""
+    table.measure("daskgp", [w for w in names if with_search or w != "MAP fit"], large)
+    shared = [w for w in names if PEERS[w] == "GPy" and w not in SLOW_BEYOND]
+    table.measure("GPy", shared, large)
+    for name in names:
+        if PEERS[name] == "GPyTorch":
+            n = table.torch_rows(name, large, memory)
+        elif name in SLOW_BEYOND:
+            n = min(large, SLOW_BEYOND[name])
+        else:
+            continue
+        table.measure(PEERS[name], [name], n)
+        if ("daskgp", name, n) not in table.seconds:
+            table.measure("daskgp", [name], n)
+
+
 def main():
     parser = options(__doc__)
     parser.add_argument(
-        "--torch-rows", type=int, default=20_000, help="GPyTorch's larger size"
+        "--rows", type=int, default=20_000, help="0 skips the large size"
+    )
+    parser.add_argument("--memory", type=float, default=22, help="GB for GPyTorch")
+    parser.add_argument(
+        "--search", action="store_true", help="time the MAP fit at the large size too"
     )
     args = parser.parse_args()
-    run = Run("features", args)
     X, y, _, _ = split(*map(standardise, load("protein", args.data)), 21_000, 0)
-    sizes, own, peers, targets = sorted({500, args.torch_rows, 20_000}), {}, {}, []
-    for n in sizes:
-        own[n] = run.measure(f"daskgp {n}", ours, X=X, y=y, n=n)
-        for name, workload in ("GPy", gpy), ("GPyTorch", torch):
-            if n not in (500, 20_000 if name == "GPy" else args.torch_rows):
-                continue
-            row = run.measure(f"{name} {n}", workload, X=X, y=y, n=n)
-            peers |= {
-                (n, work): (name, row[work]) for work in row if work != "foreign_cores"
-            }
-    table = []
-    for work in [work for work in own[500] if work != "foreign_cores"]:
-        cells = [f"{own[n][work]:.3g} s" for n in sizes]
-        for i, n in enumerate(sizes):
-            if (n, work) in peers:
-                name, seconds = peers[n, work]
-                cells[i] += f" ({seconds / own[n][work]:.1f}x {name})"
-                targets.append(
-                    (
-                        f"{work}, {n:,}: speed over {name}'s",
-                        seconds / own[n][work],
-                        ">=",
-                        2,
-                    )
-                )
-        table.append([work, *cells])
-    print_table(["Work", *(f"n = {n:,}" for n in sizes)], table)
-    big, calls = own[20_000], run.measure("one-row calls", one_row_calls, X=X, y=y)
-    print_targets(
-        [
-            *targets,
-            (
-                "Leave-one-out, 20,000: time over a fit's",
-                big["leave-one-out"] / big["fit"],
-                "<=",
-                1.3,
-            ),
-            (
-                "100 new rows, 20,000: speed over a fit's",
-                big["fit"] / big["new rows"],
-                ">=",
-                20,
-            ),
-            (
-                "Prediction after 1,000 calls: time",
-                calls["grown"] / calls["whole"],
-                "<=",
-                1.1,
-            ),
-        ]
+    table, names, large = Table(Run("features", args), X, y), list(PEERS), args.rows
+    for library in LIBRARIES:
+        table.measure(
+            library, [w for w in names if library in ("daskgp", PEERS[w])], SMALL
+        )
+    calls = table.run.measure("one-row calls", one_row_calls, X=X, y=y)
+    if large:
+        measure_large(table, names, large, 1e9 * args.memory, args.search)
+    print_table(
+        ["Seconds", "Peer", f"n = {SMALL}", f"n = {large:,}", "The peer's largest n"],
+        [table.row(name, large) for name in names],
     )
+
+    def over_fit(name, n):
+        return table.seconds["daskgp", name, n] / table.seconds["daskgp", "fit", n]
+
+    targets = [
+        (f"{name}, {n:,}: speed over {PEERS[name]}'s", speed, ">=", 2)
+        for name in names
+        for n, speed in table.speeds(name).items()
+    ]
+    for n in filter(None, [SMALL, large]):
+        ratio = over_fit("leave-one-out", n)
+        targets.append((f"leave-one-out, {n:,}: time over a fit's", ratio, "<=", 1.3))
+    if large:
+        ratio = 1 / over_fit("new rows", large)
+        targets.append((f"new rows, {large:,}: speed over a fit's", ratio, ">=", 20))
+    ratio = calls["grown"] / calls["whole"]
+    print_targets([*targets, ("Prediction after 1,000 calls: time", ratio, "<=", 1.1)])
 
 
 if __name__ == "__main__":
