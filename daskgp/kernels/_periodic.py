@@ -1,7 +1,5 @@
 """A periodic kernel that is valid in any number of dimensions."""
 
-import operator
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,6 +15,12 @@ from .._typing import Array
 from ._auto_matern import describe
 from ._maps import untie
 from ._wrappers import OnColumns
+
+
+def _product(factors: list[Kernel]) -> Kernel:
+    """Multiply by halves: a gradient evaluates each factor once for each level above it."""
+    half = len(factors) // 2
+    return _product(factors[:half]) * _product(factors[half:]) if half else factors[0]
 
 
 class Periodic(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
@@ -75,7 +79,7 @@ class Periodic(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
             OnColumns(ExpSineSquared(length, period, *bounds), f)
             for f, (length, period) in enumerate(zip(*values, strict=True))
         ]
-        return reduce(operator.mul, factors), np.array(sources, dtype=int).T.ravel()
+        return _product(factors), np.array(sources, dtype=int).T.ravel()
 
     def __call__(self, X: Any, Y: Any = None, eval_gradient: bool = False) -> Any:
         """Return k(X, Y) or k(X), and the gradient if asked."""
