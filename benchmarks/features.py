@@ -33,7 +33,7 @@ from ._peers import NOISE, Torch, gpy_model, sklearn_kernel
 SMALL, PILOT, NEW_ROWS, QUERIES = 500, 3000, 100, 100
 PRIOR_STD = 2.0  # Of each log length scale.
 # Rows beyond which one timing of the peer would take minutes.
-SLOW_BEYOND = {"slopes with std": 3000, "MAP fit": 1500}
+SLOW_BEYOND = {"slopes with std": 2000, "MAP fit": 1500, "new rows": 10_000}
 
 
 def fixed(kernel, **parameters):
@@ -279,12 +279,11 @@ def measure_large(table, names, large, memory, with_search):
     shared = [w for w in names if PEERS[w] == "GPy" and w not in SLOW_BEYOND]
     table.measure("GPy", shared, large)
     for name in names:
-        if PEERS[name] == "GPyTorch":
-            n = table.torch_rows(name, large, memory)
-        elif name in SLOW_BEYOND:
-            n = min(large, SLOW_BEYOND[name])
-        else:
+        if PEERS[name] is None or name in shared:
             continue
+        n = min(large, SLOW_BEYOND.get(name, large))
+        if PEERS[name] == "GPyTorch":
+            n = table.torch_rows(name, n, memory)
         table.measure(PEERS[name], [name], n)
         if ("daskgp", name, n) not in table.seconds:
             table.measure("daskgp", [name], n)

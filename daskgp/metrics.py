@@ -31,7 +31,7 @@ def _columns(**named: Any) -> list[Array]:
 
 def _errors(y_true: Any, y_pred: Any, y_std: Any) -> tuple[Array, Array]:
     y, mean, std = _columns(y_true=y_true, y_pred=y_pred, y_std=y_std)
-    if (std < 0).any():
+    if std.min() < 0:
         raise ValueError("y_std holds standard deviations, so it cannot be negative.")
     return y - mean, std
 
@@ -54,14 +54,14 @@ def smse(y_true: Any, y_pred: Any) -> float:
 def nlpd(y_true: Any, y_pred: Any, y_std: Any) -> float:
     """Return the negative log density of a normal prediction, in nats per row."""
     error, std = _errors(y_true, y_pred, y_std)
-    if (std == 0).any():
+    if std.min() == 0:
         raise ValueError(
             "y_std holds a zero, which has no density. Give the kernel a WhiteKernel, "
             "and predict with include_noise=True."
         )
-    return float(np.mean(np.log(std) + 0.5 * (error / std) ** 2)) + 0.5 * math.log(
-        2 * math.pi
-    )
+    z = error / std
+    total = float(np.log(std).sum()) + 0.5 * float((z * z).sum())
+    return total / z.size + 0.5 * math.log(2 * math.pi)
 
 
 def msll(y_true: Any, y_pred: Any, y_std: Any, y_train: Any) -> float:
