@@ -9,6 +9,8 @@ from dask.task_spec import TaskRef
 from .backend import INLINE, Backend
 from .graph import Ref, identity
 
+_RUNS_PER_RELEASE = 16
+
 
 class Mail:
     """What one site sends: an item for each site that it addresses."""
@@ -19,15 +21,16 @@ class Mail:
     def __sizeof__(self) -> int:  # Dask spills and places by this.
         return sum(item.nbytes for item in self.items.values())
 
+    def packed(self, sites: tuple[int, ...]) -> "Mail":
+        """Return only what is for some sites, in the form in which it travels."""
+        return Mail({site: item for site, item in self.items.items() if site in sites})
+
 
 class _Parcel:
     """What the sites of one worker send to those of another."""
 
     def __init__(self, sites: tuple[int, ...], *mail: Mail) -> None:
-        self.mail = [
-            Mail({site: item for site, item in sent.items.items() if site in sites})
-            for sent in mail
-        ]
+        self.mail = [sent.packed(sites) for sent in mail]
 
     def __sizeof__(self) -> int:
         return sum(sent.__sizeof__() for sent in self.mail)
@@ -52,6 +55,7 @@ class Flow:
         self._graph = backend.graph()
         self.sites = list(range(len(owners)))
         self.n_runs = 0
+        self._fetched: list[Ref] = []
 
     def each(self, name: str, function: Callable[..., Any], *args: Any) -> list[Ref]:
         """Add a task at each site."""
@@ -104,13 +108,19 @@ class Flow:
         self.n_runs += 1
         if self._backend is INLINE:
             return values
-        wanted, kept = _tasks_in([values]), _tasks_in(keep)
-        if wanted or kept:
+        handles = list(fetch)
+        wanted, kept = _tasks_in([values]), _tasks_in([*keep, handles])
+        if kept:
             refs = ([items[i] for items, i in places] for places in (wanted, kept))
             results = itertools.chain(*self._graph.run(*refs))
             for (items, i), result in zip(wanted + kept, results, strict=True):
                 items[i] = result
             self._graph = self._backend.graph()
+            # A client that has just released futures delays its next graph by 10 ms.
+            if self._backend.is_cluster and self.n_runs % _RUNS_PER_RELEASE:
+                self._fetched += handles
+            else:
+                self._fetched = []
         return values
 
 

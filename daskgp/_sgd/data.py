@@ -26,7 +26,7 @@ from .._runtime.flow import Flow
 from .._runtime.partitions import Chunks, hold
 from .._typing import Array
 from .dense import DenseRows
-from .loops import NOTHING, frozen
+from .loops import NOTHING, fresh, frozen
 from .problem import Summary
 from .sparse import Compressed, SparsePiece, SparseRows
 
@@ -56,7 +56,7 @@ def as_matrix(X: Any, min_rows: int = 1) -> Any:
     if X.dtype.kind == "c":
         raise ValueError("Complex data not supported. Pass the real part of X.")
     X = X.tocsr().astype(np.float64, copy=False)
-    finite = np.isfinite(X.data)
+    finite = np.isfinite(X.data, out=fresh(len(X.data), bool))
     if not finite.all():
         first = np.argmin(finite)
         require_finite(X.data[first].reshape(1, 1), "X", [int(X.indices[first])])

@@ -14,7 +14,7 @@ import numpy as np
 
 from .._jit import compiled
 from .._typing import Array
-from .loops import frozen
+from .loops import fresh, frozen
 
 WHOLE = "whole", 0  # Names the route between the homes and all keys in use.
 HOMEWARD = "homeward", 0  # Names the route that ends an epoch of relocations.
@@ -55,37 +55,42 @@ def _claim(
 ) -> None:
     # The user that comes first after ``key % n_sites`` wins, which spreads the load.
     for k, key in enumerate(keys):
-        ranks[key] = min(ranks[key], (site - key) % n_sites)
+        rank = site - np.int64(np.uint32(key) % np.uint32(n_sites))
+        ranks[key] = min(ranks[key], rank + n_sites * (rank < 0))
         uses[key] += counts[k]
 
 
 @compiled()
-def _settle(ranks: Array, n_sites: int, at_users: bool) -> tuple[Array, Array]:
-    """Turn ranks into homes, in place. Return the keys in use, and their slots."""
-    keys = np.flatnonzero(ranks < n_sites).astype(np.int32)
-    slots, sizes = np.zeros(len(ranks), np.int32), np.zeros(n_sites, np.int32)
+def _settle(
+    keys: Array, ranks: Array, slots: Array, n_sites: int, at_users: bool
+) -> None:
+    """Turn the keys' ranks into homes, in place, and give each a slot there."""
+    sizes = np.zeros(n_sites, np.int32)
     for key in keys:
-        home = (key + ranks[key] * at_users) % n_sites
+        home = np.uint32(key + ranks[key] * at_users) % np.uint32(n_sites)
         ranks[key], slots[key] = home, sizes[home]
         sizes[home] += 1
-    return keys, slots
 
 
 @compiled()
 def _by_holder(
-    keys: Array, holders: Array, slots: Array, n_sites: int
-) -> tuple[Array, Array, Array]:
-    """Sort keys by holder. Return their old positions, slots and the groups' ends."""
+    keys: Array,
+    holders: Array,
+    slots: Array,
+    n_sites: int,
+    positions: Array,
+    found: Array,
+) -> Array:
+    """Sort keys by holder, into their old positions and slots. Return the groups' ends."""
     ends = np.zeros(n_sites + 1, np.int64)
     for key in keys:
         ends[holders[key] + 1] += 1
     ends = np.cumsum(ends)
-    positions, found = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
     for k, key in enumerate(keys):
         at = ends[holders[key]]
         positions[at], found[at] = k, slots[key]
         ends[holders[key]] += 1
-    return positions, found, ends[: n_sites - 1]
+    return ends[: n_sites - 1]
 
 
 class Directory:
@@ -104,14 +109,22 @@ class Directory:
         *usage: tuple[Array, Array],
     ) -> None:
         self._n_sites, self._relocates = len(usage), hot_from is not None
-        self._homes = np.full(n_keys, self._n_sites, np.int32)
-        uses = np.zeros(n_keys, np.int32)
+        self._homes = fresh(n_keys, np.min_scalar_type(self._n_sites), self._n_sites)
+        uses = fresh(n_keys, np.int32, 0)
         for site, (keys, counts) in enumerate(usage):
-            arrays = frozen(keys, np.int32), frozen(counts, np.int32)
-            _claim(self._homes, uses, *arrays, site, self._n_sites)
+            _claim(
+                self._homes,
+                uses,
+                frozen(keys, np.int32),
+                frozen(counts, counts.dtype),
+                site,
+                self._n_sites,
+            )
         self._homes[extra[self._homes[extra] == self._n_sites]] = 0
-        keys, self._slots = _settle(self._homes, self._n_sites, self._relocates)
         self._hot = uses >= hot_from if hot_from else np.zeros(n_keys, bool)
+        keys = np.flatnonzero(self._homes < self._n_sites).astype(np.int32)
+        self._slots = uses  # Its memory has been touched already.
+        _settle(keys, self._homes, self._slots, self._n_sites, self._relocates)
         groups, _ = self._group(keys, self._homes, self._slots)
         self._keys_at = [keys[positions] for positions in groups]
 
@@ -176,8 +189,13 @@ class Directory:
     def _group(
         self, keys: Array, holders: Array, slots: Array
     ) -> tuple[list[Array], list[Array]]:
-        arrays = (frozen(array, np.int32) for array in (keys, holders, slots))
-        positions, found, ends = _by_holder(*arrays, self._n_sites)
+        arrays = (
+            frozen(keys, np.int32),
+            frozen(holders, holders.dtype),
+            frozen(slots, np.int32),
+        )
+        positions, found = fresh((2, len(keys)), np.int32)
+        ends = _by_holder(*arrays, self._n_sites, positions, found)
         return np.split(positions, ends), np.split(found, ends)
 
     def _route(

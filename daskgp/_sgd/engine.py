@@ -24,8 +24,9 @@ from .._runtime.progress import track
 from .._typing import Array
 from .data import Rows, centre_sparse, grain
 from .history import History
+from .loops import NOTHING
 from .policies import Broadcast, Plan, Policy, Replicate, Routed
-from .problem import Settings, Stride, Survey, look_up
+from .problem import Settings, Stride, look_up
 from .resolution import flatness
 from .sampling import make_sampler
 from .scaling import Scaling, require_no_overflow
@@ -61,11 +62,9 @@ def _call(rows: Rows, method: str, *args: Any) -> Any:
     return getattr(rows, method)(*args)
 
 
-def _without_gradient(survey: Survey) -> tuple[float, Array]:
-    return survey.squared_error, survey.reach
-
-
 def _weights(keys: Array, shard: Shard) -> tuple[Array, Array]:
+    if 2 * np.count_nonzero(shard.w) > len(keys):
+        return keys, shard.w
     nonzero = np.flatnonzero(shard.w)
     return keys[nonzero], shard.w[nonzero]
 
@@ -110,7 +109,9 @@ class _Fit:
         self._damping: list[Ref] = []
 
         known, values = scaling.inward(start)
-        if len(known) > 1 and self._is_sparse:
+        is_cold = start is None and len(known) == 1
+        intercept = float(values[0, -1])
+        if not is_cold and self._is_sparse:
             known, values = flow.share(known), flow.share(values)
         self._policy: Policy
         if not self._is_sparse:
@@ -121,9 +122,13 @@ class _Fit:
             relocate = settings.parameter_management == "auto"
             self._policy = Routed(flow, data, known, self._n_rounds, relocate)
         self._home = self._policy.home
-        self._plan = self._policy.localize(self._rows)
+        self._plan = self._policy.own_plan(data)
         self._keys = self._policy.home_keys()
-        self._survey(self._home.each("start", look_up, self._keys, known, values))
+        at_homes = self._home.inner(look_up, self._keys, known, values)
+        if is_cold and self._is_sparse:
+            self._start_cold(at_homes, intercept)
+        else:
+            self._survey(self._home.keep("start", at_homes))
 
     def _on_rows(self, rows: list[Ref], method: str, *args: Any) -> list[Ref]:
         return self._flow.inner(_call, rows, method, self._scaling.frame, *args)
@@ -135,38 +140,49 @@ class _Fit:
 
     def _survey(self, start: list[Ref]) -> None:
         """Find the loss, the gradient and a safe step at the starting point."""
+        flow, policy, scaling = self._flow, self._policy, self._scaling
         w = self._home.inner(operator.getitem, start, 0)
-        flow, policy, plan, scaling = (
-            self._flow,
-            self._policy,
-            self._plan,
-            self._scaling,
-        )
-        calls = self._on_rows(self._rows, "survey", policy.pull(plan, w))
+        calls = self._on_rows(self._rows, "survey", policy.pull(self._plan, w))
         surveys = flow.keep("survey", calls)
-        sums = flow.each("errors", _without_gradient, surveys)
-        self._live = [sums]
-        gradient = policy.push(
-            plan, "gradient", flow.inner(getattr, surveys, "gradient")
+        penalties = self._home.each("penalty", scaling.penalty, self._keys, w)
+        if isinstance(policy, Broadcast):
+            surveys = self._run(surveys)
+            self._settle(start, policy.merge([survey.gradient for survey in surveys]))
+            sums = [*(survey.squared_error for survey in surveys), *penalties]
+            reach = sum(survey.reach for survey in surveys)
+        else:
+            calls = flow.inner(getattr, surveys, "gradient")
+            self._settle(start, policy.push(self._plan, "gradient", calls))
+            errors = flow.each("errors", getattr, surveys, "squared_error")
+            sums, reach = self._run(errors + penalties), NOTHING
+        errors, penalties = sums[: len(surveys)], sums[len(surveys) :]
+        self.loss = sum(errors) / (2 * scaling.target.weight) + sum(penalties)
+        self.safe_step = safe_step(reach, scaling.width, self._settings.batch_size)
+
+    def _start_cold(self, start: list[Ref], intercept: float) -> None:
+        """As ``_survey``, with no weights to send and no sums to wait for."""
+        calls = self._on_rows(self._rows, "cold_gradient", intercept)
+        self._settle(start, self._policy.push(self._plan, "gradient", calls))
+        self._run([])  # The workers begin while the first epoch's graph is built.
+        self.loss = self._scaling.null_loss
+        self.safe_step = safe_step(
+            NOTHING, self._scaling.width, self._settings.batch_size
         )
+
+    def _settle(self, start: list[Ref], gradient: list[Ref]) -> None:
+        """Make the homes' state."""
         mass = None
         if self._is_sparse:
-            mass = policy.push(plan, "mass", self._on_rows(self._rows, "mass"))
+            mass = self._policy.push(
+                self._plan, "mass", self._on_rows(self._rows, "mass")
+            )
         self._shards = self._home.each(
-            "shard", scaling.shard, self._keys, start, gradient, mass
+            "shard", self._scaling.shard, self._keys, start, gradient, mass
         )
-        self._damping = self._pull_damping(plan)
-        penalties = self._home.each("penalty", scaling.penalty, self._keys, w)
-        found = self._run(sums + penalties)
-
-        errors, reach = zip(*found[: len(sums)], strict=True)
-        self.loss = sum(errors) / (2 * scaling.target.weight) + sum(found[len(sums) :])
-        self.safe_step = safe_step(
-            np.sum(reach, axis=0), scaling.width, self._settings.batch_size
-        )
+        self._damping = self._pull_damping(self._plan)
 
     def _pull_damping(self, plan: Plan) -> list[Ref]:
-        damping = self._home.inner(Shard.damping, self._shards)
+        damping = self._home.each("damping", Shard.damping, self._shards)
         return self._home.keep("own-damping", self._policy.pull(plan, damping))
 
     def epoch(self, index: int, eta: float, search: Search) -> None:
@@ -221,7 +237,7 @@ class _Fit:
     ) -> list[Ref]:
         """Return the merged move of an epoch, at the homes."""
         home, policy, n_rounds = self._home, self._policy, self._n_rounds
-        slope = policy.pull(plan, home.inner(Shard.slope, self._shards))
+        slope = policy.pull(plan, home.inner(getattr, self._shards, "slope"))
         outer = self._live
         if n_rounds > 1:
             slope = home.keep("own-slope", slope)

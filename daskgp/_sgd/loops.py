@@ -1,5 +1,6 @@
 """Helpers for the compiled loops."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,30 @@ def frozen(values: Array, dtype: Any = np.float64) -> Array:
 
 
 NOTHING = frozen(np.empty(0))  # Stands for absent targets or weights.
+_HUGE_PAGE = 2**21
+
+
+def fresh(
+    shape: int | tuple[int, ...], dtype: Any = np.float64, fill: Any = None
+) -> Array:
+    """Return a new array, on huge pages if it is large enough to fill half of one.
+
+    Dask's workers hand all freed memory back to the system, so each new array costs
+    a fault for every page: more than most loops over it. NumPy asks for huge pages
+    from 4 MiB up, and Numba never does. The padding is not touched, so it is free.
+    """
+    size = np.dtype(dtype).itemsize * (
+        math.prod(shape) if isinstance(shape, tuple) else shape
+    )
+    if 2 * size < _HUGE_PAGE:
+        array = np.empty(shape, dtype)
+    else:
+        block = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
+        first = -block.ctypes.data % _HUGE_PAGE
+        array = block[first : first + size].view(dtype).reshape(shape)
+    if fill is not None:
+        array.fill(fill)
+    return array
 
 
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:

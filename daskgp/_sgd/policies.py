@@ -9,7 +9,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from .._runtime.flow import Flow, Mail
 from .._runtime.partitions import Chunks
 from .._typing import Array
 from .directory import HOMEWARD, WHOLE, Directory, Intent, Routes, traffic
-from .loops import frozen
+from .loops import fresh, frozen
 from .problem import Stride
 from .sparse import SparseRows
 
@@ -28,10 +28,62 @@ _EVERY_SLOT = frozen(np.empty(0), np.int32)
 Name = tuple[str, int]
 
 
+class _Part(NamedTuple):
+    """Some positions of a vector. They are copied out only to leave the worker."""
+
+    values: Array
+    positions: Array = _EVERY_SLOT
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+
+class _Vector(Mail):
+    """A vector, with the positions of it that each site gets."""
+
+    def __init__(self, values: Array, routes: Routes, name: Name, end: str) -> None:
+        positions = getattr(_links(routes, name), end)
+        super().__init__(
+            {i: _Part(values, own) for i, own in enumerate(positions) if len(own)}
+        )
+        self._values = values
+
+    def __sizeof__(self) -> int:
+        return self._values.nbytes
+
+    def packed(self, sites: tuple[int, ...]) -> Mail:
+        parts = super().packed(sites).items
+        block, first = fresh(sum(len(part.positions) for part in parts.values())), 0
+        for site, (values, positions) in parts.items():
+            own = block[first : (first := first + len(positions))]
+            _take(own, frozen(values), _indices(positions))
+            parts[site] = _Part(own)
+        return Mail(parts)
+
+
+def _indices(positions: Array) -> Array:
+    return frozen(positions, np.int32).view("u4")  # Numba checks a signed index.
+
+
 @compiled()
-def _add(total: Array, votes: Array, slots: Array, values: Array, share: float) -> None:
-    for k, value in enumerate(values):
-        j = slots[k] if slots.size else k
+def _take(taken: Array, values: Array, positions: Array) -> None:
+    for k, position in enumerate(positions):
+        taken[k] = values[position]
+
+
+@compiled()
+def _add(
+    total: Array,
+    votes: Array,
+    slots: Array,
+    values: Array,
+    positions: Array,
+    share: float,
+) -> None:
+    for k in range(positions.size or values.size):
+        j = slots[k] if slots.size else np.uint64(k)
+        value = values[positions[k]] if positions.size else values[k]
         total[j] += share * value
         if votes.size:
             votes[j] += share * (value != 0.0)
@@ -49,7 +101,7 @@ def _divide(total: Array, votes: Array, old: Array) -> None:
 def _merge(
     size: int,
     slots: Sequence[Array],
-    inbox: Sequence[Array],
+    inbox: Sequence[_Part | None],
     shares: Array | None,
     old: Array | None,
 ) -> Array:
@@ -58,10 +110,12 @@ def _merge(
     An average is over the users that changed the key; the others send 0. A sum
     would overshoot a hot key, and an average over everyone would starve a rare one.
     """
-    total, votes = np.zeros(size), np.zeros(0 if shares is None else size)
-    for site, values in enumerate(inbox):
-        share = 1.0 if shares is None else shares[site]
-        _add(total, votes, frozen(slots[site], np.int32), frozen(values), share)
+    total, votes = (fresh(n, fill=0.0) for n in (size, 0 if shares is None else size))
+    for site, part in enumerate(inbox):
+        if part is not None:
+            share = 1.0 if shares is None else shares[site]
+            source = frozen(part.values), _indices(part.positions)
+            _add(total, votes, _indices(slots[site]), *source, share)
     if shares is not None:
         _divide(total, votes, frozen(np.empty(0) if old is None else old))
     return total
@@ -77,13 +131,20 @@ class Plan:
 
 
 def _merge_whole(shares: Array | None, old: Array | None, *inbox: Array) -> Array:
-    return _merge(len(inbox[0]), [_EVERY_SLOT] * len(inbox), inbox, shares, old)
+    parts = [_Part(values) for values in inbox]
+    return _merge(len(inbox[0]), [_EVERY_SLOT] * len(inbox), parts, shares, old)
 
 
 def _spread(values: Array, keys: Array, n_keys: int) -> Array:
     whole = np.zeros(n_keys)
     whole[keys] = values
     return whole
+
+
+def _own_part(whole: Array, keys: Array) -> Array:
+    own = fresh(len(keys))
+    _take(own, frozen(whole), _indices(keys))
+    return own
 
 
 class Policy(ABC):
@@ -104,13 +165,20 @@ class Policy(ABC):
         """Return a task that gives the replicated keys, or none if all are."""
         return []
 
+    def own_plan(self, data: Chunks) -> Plan:
+        """Return the plan for the partitions' own rows. Call this before any run."""
+        return self.localize(data.refs)
+
     @abstractmethod
     def localize(self, rows: list[Ref], order: list[Ref] | None = None) -> Plan:
         """Announce the rows that each partition will use, in rounds of this order."""
 
     @abstractmethod
     def pull(self, plan: Plan, held: list[Ref], route: Name = WHOLE) -> list[Ref]:
-        """Return calls that give each partition its part of the ``held`` vectors."""
+        """Return calls that give each partition its part of the ``held`` vectors.
+
+        Any calls among ``held`` may run several times, so they should be cheap.
+        """
 
     @abstractmethod
     def push(
@@ -168,7 +236,12 @@ class Broadcast(Policy):
         route: Name = WHOLE,
         old: list[Ref] | None = None,
     ) -> list[Ref]:
-        sent = self._fetch(self.flow.keep(name, values))
+        return self.merge(self._fetch(self.flow.keep(name, values)), route, old)
+
+    def merge(
+        self, sent: list[Array], route: Name = WHOLE, old: list[Ref] | None = None
+    ) -> list[Ref]:
+        """Finish a ``push`` whose values have been fetched."""
         self._bytes += sent[0].nbytes * len(sent)
         return self.home.inner(_merge_whole, self._shares_on(route), old, *sent)
 
@@ -185,7 +258,7 @@ class Replicate(Policy):
     def pull(self, plan: Plan, held: list[Ref], route: Name = WHOLE) -> list[Ref]:
         plan.uses[route] += 1
         (whole,) = self.flow.keep("pull", held)
-        return self.flow.inner(np.take, whole, plan.sites)
+        return self.flow.inner(_own_part, whole, plan.sites)
 
     def push(
         self,
@@ -205,8 +278,10 @@ class Replicate(Policy):
 
 def _usage(rows: SparseRows, most: int) -> tuple[Array, Array]:
     # Weighted counts, scaled to the draws of an epoch and cut to few bytes.
-    counts = np.rint(rows.usage[:, 1] * (len(rows) / rows.usage[-1, 1]))
-    return rows.keys, np.minimum(counts, most).astype(np.min_scalar_type(most))
+    counts = fresh(len(rows.keys))
+    np.multiply(rows.usage[:, 1], len(rows) / rows.usage[-1, 1], out=counts)
+    np.minimum(np.rint(counts, out=counts), most, out=counts)
+    return rows.keys, counts.astype(np.min_scalar_type(most))
 
 
 def _intent(rows: SparseRows, order: Array | None, n_rounds: int) -> Intent:
@@ -220,17 +295,12 @@ def _links(routes: Routes, name: Name) -> Any:
     return routes.get(name) or routes[WHOLE]  # An epoch of one round has one route.
 
 
-def _send(values: Array, routes: Routes, name: Name, end: str) -> Mail:
-    positions = getattr(_links(routes, name), end)
-    return Mail({site: values.take(own) for site, own in enumerate(positions)})
-
-
-def _receive(inbox: list[Array], routes: Routes, name: Name) -> Array:
+def _receive(inbox: list[_Part], routes: Routes, name: Name) -> Array:
     links = routes[name]
     return _merge(links.n_used, links.as_user, inbox, None, None)
 
 
-def _collect(inbox: list[Array], routes: Routes, name: Name, *average: Any) -> Array:
+def _collect(inbox: list[_Part], routes: Routes, name: Name, *average: Any) -> Array:
     links = _links(routes, name)
     return _merge(links.n_held, links.as_holder, inbox, *average)
 
@@ -249,14 +319,14 @@ class Routed(Policy):
         super().__init__(flow, data)
         self._n_rounds = n_rounds
         hot_from = n_rounds * len(flow.sites)
-        usage = flow.each("usage", _usage, data.refs, hot_from)
+        self._usage = flow.each("usage", _usage, data.refs, hot_from)
         self._directory = flow.each(
             "directory",
             Directory,
             self._n_keys,
             extra,
             hot_from * relocate or None,
-            *usage,
+            *self._usage,
         )
         self.kept = [self._directory]
 
@@ -270,16 +340,26 @@ class Routed(Policy):
     def hot_keys(self) -> list[Ref]:
         return self.flow.each("hot-keys", Directory.hot_keys, self._directory)
 
+    def own_plan(self, data: Chunks) -> Plan:
+        # The keys are at the directory already.
+        return self._plan(
+            self.flow.inner(Intent, self.flow.inner(operator.getitem, self._usage, 0))
+        )
+
     def localize(self, rows: list[Ref], order: list[Ref] | None = None) -> Plan:
+        return self._plan(
+            self.flow.each("intent", _intent, rows, order, self._n_rounds)
+        )
+
+    def _plan(self, intents: list[Ref]) -> Plan:
         flow = self.flow
-        intents = flow.each("intent", _intent, rows, order, self._n_rounds)
         (whole,) = flow.each("plan", Directory.plan, self._directory, *intents)
         sites = self._from_directory("routes", operator.getitem, whole)
         return Plan(sites, flow.each("traffic", traffic, whole))
 
     def pull(self, plan: Plan, held: list[Ref], route: Name = WHOLE) -> list[Ref]:
         plan.uses[route] += 1
-        mail = self.flow.each("pull", _send, held, plan.sites, route, "as_holder")
+        mail = self.flow.inner(_Vector, held, plan.sites, route, "as_holder")
         return self.flow.inner(_receive, self.flow.deliver(mail), plan.sites, route)
 
     def push(
@@ -292,7 +372,7 @@ class Routed(Policy):
     ) -> list[Ref]:
         plan.uses[route] += 1
         flow, shares = self.flow, self._shares_on(route)
-        mail = flow.each(name, _send, values, plan.sites, route, "as_user")
+        mail = flow.each(name, _Vector, values, plan.sites, route, "as_user")
         return flow.inner(_collect, flow.deliver(mail), plan.sites, route, shares, old)
 
     def homeward(self, plan: Plan, held: list[Ref]) -> list[Ref]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._typing import Array
+from .loops import fresh
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ class Survey:
 
 def look_up(keys: Array, known: Array, values: Array) -> Array:
     """Return the values of sorted ``keys``, along the last axis, and 0 if not known."""
-    found = np.zeros((*values.shape[:-1], len(keys)))
+    found = fresh((*values.shape[:-1], len(keys)), fill=0.0)
     at = np.searchsorted(keys, known)
     matches = keys[np.minimum(at, len(keys) - 1)] == known if len(keys) else at < 0
     found[..., at[matches]] = values[..., matches]
@@ -138,4 +139,4 @@ def look_up(keys: Array, known: Array, values: Array) -> Array:
 def reciprocal(values: Array) -> Array:
     """Return 1 / values, and 0 for a value that is too small to have an inverse."""
     usable = values > 1e-300
-    return np.divide(1.0, values, out=np.zeros(values.shape), where=usable)
+    return np.divide(1.0, values, out=fresh(values.shape, fill=0.0), where=usable)

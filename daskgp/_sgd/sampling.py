@@ -14,7 +14,7 @@ from .._runtime.flow import Flow, Mail
 from .._runtime.partitions import Chunks
 from .._typing import Array
 from .data import Rows, join
-from .loops import prefetch
+from .loops import fresh, prefetch
 from .problem import Settings
 
 LEVELS = ("conform", "bounded", "long_term", "local")
@@ -28,6 +28,12 @@ def _partner(seed: np.uint64, i: int) -> int:
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return int(np.int64(z >> np.uint64(12)) * 2.0**-52 * (i + 1))
+
+
+@compiled()
+def _count_up(order: Array) -> None:
+    for i in range(len(order)):
+        order[i] = i
 
 
 @compiled()
@@ -55,7 +61,8 @@ def _order(rows: Rows, passes: int, shuffle: bool, *seed: int) -> Array:
     if rows.weights.size:
         order = _at_quantiles(rows, (np.arange(n) + random.random()) / n).astype(index)
     else:
-        order = np.arange(n, dtype=index)
+        order = fresh(n, index)
+        _count_up(order)
     orders = np.tile(order, (passes, 1)) if passes > 1 else order[None]
     for one_pass in orders if shuffle else ():
         _shuffle(one_pass, random.integers(2**64, dtype=np.uint64))

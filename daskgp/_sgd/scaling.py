@@ -5,7 +5,7 @@ import numpy as np
 from .._runtime.partitions import Chunks
 from .._typing import Array
 from .history import History
-from .loops import NOTHING
+from .loops import NOTHING, fresh
 from .problem import Frame, Moments, Settings, Summary, is_far, look_up
 from .resolution import rounding
 from .search import Shard, dot
@@ -122,10 +122,16 @@ class Scaling:
         self, keys: Array, start: Array, gradient: Array, mass: Array | None
     ) -> Shard:
         """Return a home's state, given sums over the rows of all the partitions."""
-        (w, hold), penalty = start, self.alpha * (keys < self.n_features)
-        gradient = gradient / self.target.weight + penalty * w
-        mass = self.frame.mass if mass is None else mass / self.target.weight
-        return Shard.at(w, gradient, mass, penalty + hold)
+        (w, hold), penalty = start, fresh(len(keys), fill=self.alpha)
+        penalty[np.searchsorted(keys, self.n_features) :] = 0.0
+        gradient = np.divide(gradient, self.target.weight, out=fresh(len(keys)))
+        gradient += np.multiply(penalty, w, out=fresh(len(keys)))
+        if mass is None:
+            mass = self.frame.mass
+        else:
+            mass = np.divide(mass, self.target.weight, out=fresh(len(keys)))
+        penalty += hold
+        return Shard.at(w, gradient, mass, penalty)
 
     def penalty(self, keys: Array, w: Array) -> float:
         """Return a home's part of the penalty."""

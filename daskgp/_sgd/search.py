@@ -14,7 +14,7 @@ import numpy as np
 
 from .._jit import compiled
 from .._typing import Array
-from .loops import NOTHING, frozen
+from .loops import NOTHING, fresh, frozen
 from .problem import reciprocal
 
 _SMALL = 1_000_000  # Values, over which an epoch takes a few milliseconds.
@@ -52,6 +52,16 @@ def _add_multiple(total: Array, factor: float, values: Array) -> None:
         total[j] += factor * values[j]
 
 
+@compiled()
+def _propose(u: Array, merged: Array, gradient: Array, per_diagonal: Array) -> None:
+    for j in range(len(u)):
+        u[j] = merged[j] if merged[j] != 0.0 else -gradient[j] * per_diagonal[j]
+
+
+def _apply(function: np.ufunc, a: Array, b: Array | float) -> Array:
+    return function(a, b, out=fresh(len(a)))
+
+
 @dataclass(frozen=True)
 class Move:
     """A change of the weights, and the change of the gradient that it causes."""
@@ -72,33 +82,38 @@ class Shard:
     ridge: Array  # The curvature of the penalty.
     per_mass: Array  # The inverse of a column's mean square.
     per_diagonal: Array  # The inverse of the two together.
+    slope: Array  # The gradient, per unit of each column's mass.
     history: tuple[Move, ...] = ()
 
     @staticmethod
     def at(w: Array, gradient: Array, mass: Array, ridge: Array) -> "Shard":
         """Return the state at the starting point."""
-        return Shard(w, gradient, ridge, reciprocal(mass), reciprocal(mass + ridge))
+        per_mass, per_diagonal = (
+            reciprocal(mass),
+            reciprocal(_apply(np.add, mass, ridge)),
+        )
+        slope = _apply(np.multiply, gradient, per_mass)
+        return Shard(w, gradient, ridge, per_mass, per_diagonal, slope)
 
     def __sizeof__(self) -> int:
-        return self.w.nbytes * (5 + 2 * len(self.history))
-
-    def slope(self) -> Array:
-        """Return the gradient, per unit of each column's mass."""
-        return self.gradient * self.per_mass
+        return self.w.nbytes * (6 + 2 * len(self.history))
 
     def damping(self) -> Array:
         """Return the penalty's curvature, per unit of each column's mass."""
-        return self.ridge * self.per_mass
+        return _apply(np.multiply, self.ridge, self.per_mass)
 
     def proposal(self, merged: Array) -> Array:
         """Return SGD's move, with a gradient step for each key that it missed."""
-        u = merged[: len(self.w)]
-        return np.where(u == 0.0, -self.gradient * self.per_diagonal, u)
+        u = fresh(len(self.w))
+        _propose(u, *map(frozen, (merged, self.gradient, self.per_diagonal)))
+        return u
 
     def trial(self, u: Array, summed: Array, weight: float) -> Move:
         """Return a proposal with its effect, given the partitions' summed effects."""
         with np.errstate(over="ignore", invalid="ignore"):  # Divergence is handled.
-            return Move(u, summed / weight + self.ridge * u)
+            Hu = _apply(np.multiply, self.ridge, u)
+        _add_multiple(Hu, 1.0 / weight, frozen(summed))
+        return Move(u, Hu)
 
     def sizes(self) -> tuple[float, float, float]:
         """Return this home's part of what ``Search.observe`` needs."""
@@ -113,12 +128,14 @@ class Shard:
 
     def advance(self, trial: Move, factors: Array, n_kept: int) -> "Shard":
         """Move by a combination of the trial and the earlier moves."""
-        u, Hu = factors[0] * trial.u, factors[0] * trial.Hu
+        u, Hu = (_apply(np.multiply, v, factors[0]) for v in (trial.u, trial.Hu))
         for factor, move in zip(factors[1:], self.history, strict=False):
             _add_multiple(u, factor, frozen(move.u))
             _add_multiple(Hu, factor, frozen(move.Hu))
         history = (Move(u, Hu), *self.history)[:n_kept]
-        return replace(self, w=self.w + u, gradient=self.gradient + Hu, history=history)
+        w, gradient = _apply(np.add, self.w, u), _apply(np.add, self.gradient, Hu)
+        slope = _apply(np.multiply, gradient, self.per_mass)
+        return replace(self, w=w, gradient=gradient, slope=slope, history=history)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ from scipy.sparse import csr_array
 from .._jit import compiled
 from .._typing import Array
 from .history import History
-from .loops import NOTHING, frozen, moments, prefetch
+from .loops import NOTHING, fresh, frozen, moments, prefetch
 from .problem import Frame, Moments, Stride, Summary, Survey
 from .resolution import bulk, is_single
 
 _AHEAD = 4  # Rows between a prefetch and its use.
+_ENTRIES_AHEAD = 48
 # A key's steps shrink with its use, so that an epoch's add up to at most this
 # many times ``eta`` full corrections. Hot keys then average their rows' noise.
 _TRAVEL = 3.0
@@ -53,36 +54,57 @@ def _count_bits(word: np.uint64) -> int:
 
 
 @compiled()
-def _renumber(columns: Array, n_features: int) -> tuple[Array, Array]:
-    """Return the sorted keys in use, and each entry's position among them."""
-    # A bit for each column stays in the cache where a table of positions would not.
-    unit = np.uint64(1)
-    used = np.zeros(n_features // 64 + 1, np.uint64)
+def _mark(columns: Array, used: Array, before: Array) -> None:
     for column in columns:
-        used[column >> 6] |= unit << np.uint64(column & 63)
-    before = np.zeros(len(used) + 1, np.int32)
+        used[column >> 6] |= np.uint64(1) << np.uint64(column & 63)
     for i in range(len(used)):
         before[i + 1] = before[i] + _count_bits(used[i])
-    keys, positions = np.empty(before[-1] + 1, np.int32), np.empty_like(columns)
+
+
+@compiled()
+def _rank(
+    columns: Array, used: Array, before: Array, keys: Array, positions: Array
+) -> None:
+    unit = np.uint64(1)
     for k, column in enumerate(columns):
         lower = used[column >> 6] & ((unit << np.uint64(column & 63)) - unit)
         positions[k] = before[column >> 6] + _count_bits(lower)
-        keys[positions[k]] = column
+    k = 0
+    for i, word in enumerate(used):
+        while word:
+            keys[k] = 64 * i + _count_bits(~word & (word - unit))
+            word &= word - unit
+            k += 1
+
+
+def _renumber(columns: Array, n_features: int) -> tuple[Array, Array]:
+    """Return the sorted keys in use, and each entry's position among them."""
+    # A bit for each column stays in the cache where a table of positions would not.
+    used = np.zeros(n_features // 64 + 1, np.uint64)
+    before = np.zeros(len(used) + 1, np.int32)
+    _mark(columns, used, before)
+    keys, positions = (
+        fresh(int(before[-1]) + 1, np.int32),
+        fresh(len(columns), np.int32),
+    )
+    _rank(columns, used, before, keys, positions)
     keys[-1] = n_features
     return keys, positions
 
 
 @compiled()
-def _usage(values: Array, columns: Array, starts: Array, s: Array, size: int) -> Array:
-    usage = np.zeros((size, 2))
+def _add_usage(
+    values: Array, columns: Array, starts: Array, s: Array, usage: Array
+) -> None:
+    total, last = 0.0, len(columns) - 1
     for i in range(len(starts) - 1):
         weight = s[i] if s.size else 1.0
+        total += weight
         for k in range(starts[i], starts[i + 1]):
+            prefetch(usage, 2 * np.int64(columns[min(k + _ENTRIES_AHEAD, last)]))
             usage[columns[k], 0] += weight * values[k] ** 2
             usage[columns[k], 1] += weight
-        usage[-1, 0] += weight
-        usage[-1, 1] += weight
-    return usage
+    usage[-1] = total
 
 
 @compiled()
@@ -112,8 +134,9 @@ def _gradient(
     s: Array,
     one: float,
     w: Array,
-) -> tuple[Array, float]:
-    total, intercept, squares = np.zeros(len(w)), 0.0, 0.0
+    total: Array,
+) -> float:
+    intercept, squares = 0.0, 0.0
     for i in range(len(starts) - 1):
         error = one * w[-1] - (y[i] if y.size else 0.0)
         for k in range(starts[i], starts[i + 1]):
@@ -124,22 +147,26 @@ def _gradient(
         for k in range(starts[i], starts[i + 1]):
             total[columns[k]] += weighted * values[k]
     total[-1] = one * intercept
-    return total, squares
+    return squares
 
 
 @compiled()
-def _table(
-    usage: Array, visits: float, eta: float, u: Array, slope: Array, damping: Array
-) -> Array:
-    """Return each key's move, step, slope and damping, side by side in the cache."""
-    table = np.empty((len(usage), 4))
+def _fill_table(
+    table: Array,
+    usage: Array,
+    visits: float,
+    eta: float,
+    u: Array,
+    slope: Array,
+    damping: Array,
+) -> None:
+    """Put each key's move, step, slope and damping side by side in the cache."""
     for j in range(len(usage)):
         mass, count = usage[j, 0], usage[j, 1]
         size = (1.0 + damping[j]) * mass * (1.0 / count + visits / _TRAVEL)
         table[j, 0] = u[j] if u.size else 0.0
         table[j, 1] = eta / size if size > 1e-300 else 0.0
         table[j, 2], table[j, 3] = slope[j], damping[j]
-    return table
 
 
 @compiled()
@@ -235,7 +262,8 @@ class SparseRows:
         self.keys, columns = _renumber(frozen(X.columns, np.int32), X.n_features)
         starts = frozen(X.starts, np.int64)
         self._X = Compressed(frozen(X.values), columns, starts, X.n_features)
-        self.usage = _usage(*self._arrays, frozen(weights), len(self.keys))
+        self.usage = fresh((len(self.keys), 2), fill=0.0)
+        _add_usage(*self._arrays, frozen(weights), self.usage)
 
     @property
     def _arrays(self) -> tuple[Array, Array, Array]:
@@ -316,18 +344,28 @@ class SparseRows:
 
     def mass(self, frame: Frame) -> Array:
         """Return each key's weighted sum of squares."""
-        return np.append(self.usage[:-1, 0], frame.one * self.usage[-1, 0])
+        mass = fresh(len(self.keys))
+        mass[:] = self.usage[:, 0]
+        mass[-1] *= frame.one
+        return mass
+
+    def _gradient(self, frame: Frame, y: Array, w: Array) -> tuple[Array, float]:
+        total, labels = fresh(len(w), fill=0.0), (frozen(y), frozen(self.weights))
+        return total, _gradient(*self._arrays, *labels, frame.one, frozen(w), total)
 
     def survey(self, frame: Frame, w: Array) -> Survey:
         """Return the gradient and the error at ``w``."""
-        labels = frozen(self.y), frozen(self.weights)
-        gradient, squares = _gradient(*self._arrays, *labels, frame.one, frozen(w))
-        return Survey(gradient, squares, NOTHING)
+        return Survey(*self._gradient(frame, self.y, w), NOTHING)
+
+    def cold_gradient(self, frame: Frame, intercept: float) -> Array:
+        """Return the gradient where every weight but the intercept is zero."""
+        w = fresh(len(self.keys), fill=0.0)
+        w[-1] = intercept
+        return self._gradient(frame, self.y, w)[0]
 
     def curvature(self, frame: Frame, u: Array) -> Array:
         """Return how much a move by ``u`` changes the rows' summed gradient."""
-        weights = frozen(self.weights)
-        return _gradient(*self._arrays, NOTHING, weights, frame.one, frozen(u))[0]
+        return self._gradient(frame, NOTHING, u)[0]
 
     def descend(
         self,
@@ -349,9 +387,13 @@ class SparseRows:
         u = NOTHING if start is None else frozen(start)
         visits = len(order) / self.usage[-1, 1]
         vectors = u, frozen(slope), frozen(damping)
-        table = _table(frozen(self.usage), visits, stride.eta, *vectors)
+        table = fresh((len(self.keys), 4))
+        _fill_table(table, frozen(self.usage), visits, stride.eta, *vectors)
         rows = frozen(order[first:stop], order.dtype)
         batch_size = min(stride.batch_size, len(rows))
         _descend(*self._arrays, rows, frame.one, table, batch_size)
-        moves = table[:, 0]
-        return moves.copy() if start is None else np.where(moves == u, 0.0, moves)
+        moves = fresh(len(self.keys))
+        moves[:] = table[:, 0]
+        if start is not None:
+            moves[moves == u] = 0.0
+        return moves
