@@ -24,6 +24,7 @@ MODELS = {
     "LinearRegression": LinearRegression,
 }
 PARTITIONS = 4
+REPEATS = 5  # The same for every estimator.
 PASSES = 5  # The most that Incremental is given to reach the accuracy.
 
 
@@ -33,7 +34,7 @@ def row(seconds, model, predicted, y):
     return {"seconds": seconds, "mse": mse, "epochs": getattr(last, "n_iter_", "")}
 
 
-def in_memory(name, X, y, container=np.asarray, repeats=3):
+def in_memory(name, X, y, container=np.asarray, repeats=REPEATS):
     X = container(X)
     warnings.simplefilter("ignore")
     MODELS[name]().fit(X[:5000], y[:5000])
@@ -41,10 +42,11 @@ def in_memory(name, X, y, container=np.asarray, repeats=3):
     return row(seconds, model, model.predict(X), y)
 
 
-def from_frame(X, y, place):
+def from_frame(X, y, place, **parameters):
     with workers(place, 2):
         features, target = as_frame(X, y, PARTITIONS)
-        seconds, model = timed(lambda: MODELS[OURS]().fit(features, target), 8)
+        model = MODELS[OURS]().set_params(**parameters)
+        seconds, model = timed(lambda: model.fit(features, target), REPEATS)
         return row(seconds, model, model.predict(features).compute(), y)
 
 
@@ -68,7 +70,7 @@ def incremental(X, y, passes):
 
     with workers("cluster", 2):
         features, target = as_frame(X, y, PARTITIONS)
-        seconds, model = timed(fit)
+        seconds, model = timed(fit, REPEATS)
         scaled = (X - model[0].mean_) / model[0].scale_
     return row(seconds, model, model[1].predict(scaled), y) | {"epochs": passes}
 
@@ -83,7 +85,7 @@ def dask_ml_linear(X, y, solver):
     warnings.simplefilter("ignore")
     with workers("cluster", 2):
         features, target = as_frame(X, y, PARTITIONS)
-        seconds, model = timed(fit, 2)
+        seconds, model = timed(fit, REPEATS)
     return row(seconds, model, X @ model.coef_ + model.intercept_, y)
 
 
@@ -98,12 +100,9 @@ def show(rows, least):
 
 
 def on_threads(run, X, y, least):
-    rows = {
-        name: run.measure(name, in_memory, name=name, X=X, y=y, repeats=repeats)
-        for name, repeats in zip(MODELS, (8, 3, 1, 8), strict=True)
-    }
+    rows = {name: run.measure(name, in_memory, name=name, X=X, y=y) for name in MODELS}
     rows["from pandas"] = run.measure(
-        "pandas", in_memory, name=OURS, X=X, y=y, container=pd.DataFrame, repeats=8
+        "pandas", in_memory, name=OURS, X=X, y=y, container=pd.DataFrame
     )
     rows["from Dask"] = run.measure("Dask", from_frame, X=X, y=y, place="threads")
     excess = show(rows, least)
@@ -117,6 +116,7 @@ def on_threads(run, X, y, least):
 def on_cluster(run, X, y, least):
     workloads = {
         OURS: (from_frame, {"place": "cluster"}),
+        "2 epochs": (from_frame, {"place": "cluster", "max_iter": 2, "tol": None}),
         "from NumPy": (numpy_to_cluster, {}),
         "Incremental, 1 pass": (incremental, {"passes": 1}),
         f"Incremental, {PASSES} passes": (incremental, {"passes": PASSES}),
@@ -130,7 +130,7 @@ def on_cluster(run, X, y, least):
     excess = show(rows, least)
     return [("MSE above least squares on a cluster, %", excess[OURS], "<=", 0.1)] + [
         (f"Speed over {name}", rows[name]["seconds"] / rows[OURS]["seconds"], ">=", 5)
-        for name in list(rows)[2:]
+        for name in list(rows)[3:]
     ]
 
 

@@ -24,6 +24,7 @@ POLICIES = ["auto", "central", "replicate"]
 LEVELS = ["conform", "bounded", "long_term", "local"]
 ALPHA = 1e-4  # The default, here and in SGDRegressor.
 PARTITIONS = 8
+REPEATS = 8  # For each policy on the cluster, where fresh memory makes times vary.
 GOAL = 1.01  # Times Ridge's objective.
 USES = {"1": (1, 2), "2 to 99": (2, 100), "100 or more": (100, np.inf)}
 SGD_EPOCHS = 15  # The most that SGDRegressor is given.
@@ -176,9 +177,9 @@ class Problem:
         ours = partial(regressor, alpha, n_partitions=PARTITIONS)
         sgd = SGDRegressor(alpha=alpha, random_state=0, tol=None, **self._tuned())
         models = {
-            "To the goal": (ours(**self._to_goal("auto")), 4),
-            "Tuned SGDRegressor": (sgd, 2),
-            "Default fit": (ours(), 2),
+            "To the goal": (ours(**self._to_goal("auto")), 3),
+            "Tuned SGDRegressor": (sgd, 3),
+            "Default fit": (ours(), 3),
             "Ridge": (Ridge(alpha * n), 1),
         }
         rows = {
@@ -195,7 +196,7 @@ class Problem:
                 f"{policy} {sync_every}",
                 on_cluster,
                 parameter_management=policy,
-                repeats=1 if policy == "replicate" or sync_every != "auto" else 4,
+                repeats=REPEATS if sync_every == "auto" else 2,
                 **self._to_goal(sync_every),
             )
             for policy in policies

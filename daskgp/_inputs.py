@@ -48,23 +48,26 @@ def _bundle(*parts: Any) -> tuple[Any, ...]:
     return parts
 
 
-def shared_partitions(X: Any, *labels: Any) -> dict[int, list[Any]]:
-    """Return the delayed partitions of a Dask DataFrame and its labels, by ``id``.
+def shared_partitions(X: Any, *labels: Any) -> tuple[list[Any], list[int]]:
+    """Return delayed tuples of the partitions of a Dask DataFrame and its labels.
 
     They come from one graph. Optimised apart, each would run its own copy of a merge
-    or shuffle, and the copies can give their rows in different orders.
+    or shuffle, and the copies can give their rows in different orders. The second
+    list has the positions among ``labels`` of those that follow X in the tuples.
     """
-    if not _is_lazy_table(X):
-        return {}
-    like = [d for d in labels if _is_lazy_table(d) and d.npartitions == X.npartitions]
+    like = [
+        i
+        for i, d in enumerate(labels)
+        if _is_lazy_table(d) and d.npartitions == X.npartitions
+    ]
     bundles = X.map_partitions(
         _bundle,
-        *like,
+        *(labels[i] for i in like),
         meta=(None, object),
         align_dataframes=False,
         enforce_metadata=False,
-    ).to_delayed()
-    return {id(d): [bundle[i] for bundle in bundles] for i, d in enumerate([X, *like])}
+    )
+    return bundles.to_delayed(), like
 
 
 def with_predictions(model: Any, X: Any, *labels: Any) -> tuple[Any, ...]:

@@ -1,7 +1,9 @@
 """ParallelSGDRegressor on Dask collections, on threads and on a cluster."""
 
+import gc
 import itertools
 import pickle
+import time
 
 import dask
 import dask.array as da
@@ -148,6 +150,32 @@ def test_threads_and_cluster_give_equal_results(
         )
 
 
+def test_partitions_that_share_tasks_give_the_same_result(cluster):
+    parameters = {"n_partitions": 19, "max_iter": 2, "tol": None, "warm_start": True}
+    X, y = skewed_problem()
+    inline = fit(X, y, **parameters).fit(X, y)
+    with cluster.as_current():
+        remote = fit(X, y, **parameters).fit(X, y)
+    assert_array_equal(remote.coef_, inline.coef_)
+
+
+@pytest.mark.parametrize("problem", [dense_problem, skewed_problem])
+def test_a_fit_leaves_nothing_at_the_workers(on_cluster, problem):
+    gc.collect()
+    before = set(on_cluster.futures)
+    gc.disable()
+    try:
+        fit(*problem(), n_partitions=2, max_iter=2, tol=None)
+        deadline = (
+            time.monotonic() + 10
+        )  # The client releases futures in its own thread.
+        while set(on_cluster.futures) - before and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert not set(on_cluster.futures) - before
+    finally:
+        gc.enable()
+
+
 def test_auto_merges_more_often_on_threads_than_on_a_cluster(cluster, monkeypatch):
     monkeypatch.setattr(engine, "_GRAINS_PER_ROUND", 1)
     lazy = da.random.default_rng(0).normal(size=(100_000, 10), chunks=(50_000, 10))
@@ -166,6 +194,15 @@ def test_only_parameters_travel(cluster):
         model = fit(lazy, target)
     assert_allclose(model.coef_, np.arange(10), atol=1e-6)
     assert 0 < sent.total < lazy.nbytes / 100
+
+
+def test_the_rows_of_a_dataframe_stay_at_their_workers(on_cluster):
+    values = da.random.default_rng(0).normal(size=(400_000, 5), chunks=(100_000, 5))
+    table = dd.from_dask_array(values, columns=[*COLUMNS, "y"]).persist()
+    table.size.compute()
+    with bytes_sent(on_cluster) as sent:
+        fit(table[COLUMNS], table.y)
+    assert sent.total < values.nbytes / 100
 
 
 @pytest.mark.usefixtures("on_cluster")

@@ -23,6 +23,7 @@ class Chunks:
     owners: list[int]
     summaries: list[Any]
     streamed: bool = False
+    spent: Sequence[Ref] = ()  # Releasing these now would delay the next graph.
 
 
 class _Recipe:
@@ -78,4 +79,4 @@ def _hold_on_cluster(
         next((owner_of[a] for a in holders.get(ref.key, ()) if a in owner_of), i)
         for i, ref in enumerate(refs)
     ]
-    return Chunks(cluster, refs, owners, summaries)
+    return Chunks(cluster, refs, owners, summaries, spent=futures[count:])

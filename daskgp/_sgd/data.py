@@ -2,6 +2,7 @@
 
 import itertools
 import numbers
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import dask
@@ -135,7 +136,7 @@ def partition(
         [items[i] for i in used]
         for items in (chunks.refs, chunks.owners, chunks.summaries)
     )
-    return Chunks(chunks.backend, refs, owners, summaries, chunks.streamed)
+    return replace(chunks, refs=refs, owners=owners, summaries=summaries)
 
 
 class _Slice:
@@ -174,7 +175,12 @@ def _from_memory(
     return _summarised(backend, flow.inner(_Slice.rows, slices), flow.sites)
 
 
-def _checked_chunk(X: Any, y: Any, weights: Any) -> Rows:
+def _checked_chunk(chunk: Any, bundled: list[int], *labels: Any) -> Rows:
+    # Tasks that only unpacked a tuple would be sent to any worker, and the rows too.
+    X, *own = chunk if isinstance(chunk, tuple) else (chunk,)
+    y, weights = (
+        dict(enumerate(labels)) | dict(zip(bundled, own, strict=True))
+    ).values()
     n_rows = X.shape[0]
     if len(y) != n_rows:
         raise ValueError(
@@ -185,7 +191,7 @@ def _checked_chunk(X: Any, y: Any, weights: Any) -> Rows:
 
 
 def _n_rows(chunk: Any) -> int:
-    return chunk.shape[0]
+    return (chunk[0] if isinstance(chunk, tuple) else chunk).shape[0]
 
 
 def whole_rows(array: Any) -> Any:
@@ -207,15 +213,15 @@ def _from_dask(X: Any, y: Any, weights: Any) -> Chunks:
         lazy_features(X)  # Raises the error that says what X should be.
     if y is None:
         as_targets(y, 0)
-    shared = shared_partitions(X, y, weights)
-    chunks, lengths = (shared[id(X)], None) if shared else _chunks_of(X)
+    if hasattr(X, "chunks"):
+        (chunks, lengths), bundled = _chunks_of(X), list[int]()
+    else:
+        (chunks, bundled), lengths = shared_partitions(X, y, weights), None
 
     def aligned(values: Any, check: Any) -> list[Any]:
         nonlocal lengths
         if values is None or isinstance(values, numbers.Real):
             return [values] * len(chunks)
-        if id(values) in shared:
-            return shared[id(values)]
         if is_lazy(values):
             own, sizes = _chunks_of(values)
             if len(own) == len(chunks) and (not sizes or lengths in (None, sizes)):
@@ -226,8 +232,15 @@ def _from_dask(X: Any, y: Any, weights: Any) -> Chunks:
         values = check(*materialise(values), sum(lengths))
         return np.split(values, np.cumsum(lengths)[:-1])
 
-    labels = aligned(y, _as_target), aligned(weights, _as_weights)
-    delayed = list(map(dask.delayed(_checked_chunk), chunks, *labels))
+    labels = (
+        aligned(None if i in bundled else values, check)
+        for i, (values, check) in enumerate([(y, _as_target), (weights, _as_weights)])
+    )
+    checked = dask.delayed(_checked_chunk)
+    delayed = [
+        checked(chunk, bundled, *own)
+        for chunk, *own in zip(chunks, *labels, strict=True)
+    ]
     return hold(current_backend(), delayed, _summary)
 
 

@@ -11,7 +11,7 @@ from .loops import NOTHING, frozen, moments, prefetch
 from .problem import Frame, Moments, Stride, Summary, Survey, reciprocal
 from .resolution import bulk, is_single, scatter
 
-_AHEAD = 16  # Rows between a prefetch and its use.
+_AHEAD = 32  # Rows between a prefetch and its use.
 _BURN_IN = 0.25  # The part of an epoch that is left out of the average.
 
 

@@ -10,8 +10,10 @@ That is the row's gradient at w + u, less its gradient at w, plus g. The partiti
 average their moves after each round, and ``search`` decides how far to go.
 """
 
+import functools
 import math
 import operator
+import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +21,7 @@ import numpy as np
 
 from .._runtime import INLINE, Ref, stage
 from .._runtime.flow import Flow
+from .._runtime.graph import identity
 from .._runtime.partitions import Chunks
 from .._runtime.progress import track
 from .._typing import Array
@@ -115,7 +118,9 @@ class _Fit:
             known, values = flow.share(known), flow.share(values)
         self._policy: Policy
         if not self._is_sparse:
-            self._policy = Broadcast(flow, data, self._run)
+            # A cycle of references would keep the rows at the workers after the fit.
+            fetch = functools.partial(_Fit._run, weakref.proxy(self))
+            self._policy = Broadcast(flow, data, fetch)
         elif settings.parameter_management == "replicate":
             self._policy = Replicate(flow, data)
         else:
@@ -128,7 +133,7 @@ class _Fit:
         if is_cold and self._is_sparse:
             self._start_cold(at_homes, intercept)
         else:
-            self._survey(self._home.keep("start", at_homes))
+            self._survey(self._home.light("start", identity, at_homes))
 
     def _on_rows(self, rows: list[Ref], method: str, *args: Any) -> list[Ref]:
         return self._flow.inner(_call, rows, method, self._scaling.frame, *args)
@@ -144,16 +149,16 @@ class _Fit:
         w = self._home.inner(operator.getitem, start, 0)
         calls = self._on_rows(self._rows, "survey", policy.pull(self._plan, w))
         surveys = flow.keep("survey", calls)
-        penalties = self._home.each("penalty", scaling.penalty, self._keys, w)
+        penalties = self._home.light("penalty", scaling.penalty, self._keys, w)
         if isinstance(policy, Broadcast):
             surveys = self._run(surveys)
             self._settle(start, policy.merge([survey.gradient for survey in surveys]))
             sums = [*(survey.squared_error for survey in surveys), *penalties]
-            reach = sum(survey.reach for survey in surveys)
+            reach = np.sum([survey.reach for survey in surveys], axis=0)
         else:
             calls = flow.inner(getattr, surveys, "gradient")
             self._settle(start, policy.push(self._plan, "gradient", calls))
-            errors = flow.each("errors", getattr, surveys, "squared_error")
+            errors = flow.light("errors", getattr, surveys, "squared_error")
             sums, reach = self._run(errors + penalties), NOTHING
         errors, penalties = sums[: len(surveys)], sums[len(surveys) :]
         self.loss = sum(errors) / (2 * scaling.target.weight) + sum(penalties)
@@ -176,14 +181,16 @@ class _Fit:
             mass = self._policy.push(
                 self._plan, "mass", self._on_rows(self._rows, "mass")
             )
-        self._shards = self._home.each(
+        self._shards = self._home.light(
             "shard", self._scaling.shard, self._keys, start, gradient, mass
         )
         self._damping = self._pull_damping(self._plan)
 
     def _pull_damping(self, plan: Plan) -> list[Ref]:
-        damping = self._home.each("damping", Shard.damping, self._shards)
-        return self._home.keep("own-damping", self._policy.pull(plan, damping))
+        damping = self._home.inner(getattr, self._shards, "damping")
+        return self._home.light(
+            "own-damping", identity, self._policy.pull(plan, damping)
+        )
 
     def epoch(self, index: int, eta: float, search: Search) -> None:
         """Run an epoch of SGD, and move the weights as the search decides."""
@@ -204,12 +211,12 @@ class _Fit:
         self._live = [sampler.row_bytes, plan.traffic]
         merged = self._rounds(rows, order, plan, damping, eta)
 
-        u = home.each("proposal", Shard.proposal, self._shards, merged)
+        u = home.light("proposal", Shard.proposal, self._shards, merged)
         calls = self._on_rows(self._rows, "curvature", policy.pull(self._plan, u))
         summed = policy.push(self._plan, "curvature", calls)
         weight = self._scaling.target.weight
-        trial = home.each("trial", Shard.trial, self._shards, u, summed, weight)
-        products = home.each("products", Shard.products, self._shards, trial)
+        trial = home.light("trial", Shard.trial, self._shards, u, summed, weight)
+        products = home.light("products", Shard.products, self._shards, trial)
         traffic = [] if plan is self._plan else plan.traffic
         found = self._run([*products, *sampler.row_bytes, *traffic], trial)
 
@@ -219,13 +226,13 @@ class _Fit:
             self._parameter_bytes += policy.bytes_sent(plan, found[end:])
         factors = search.choose(found[: len(products)])
         if factors is not None:
-            self._shards = home.each(
+            self._shards = home.light(
                 "advance", Shard.advance, self._shards, trial, factors, search.n_kept
             )
 
     def sizes(self) -> list[Any]:
         """Return each home's ``Shard.sizes``, as they are after the last move."""
-        return self._run(self._home.each("sizes", Shard.sizes, self._shards))
+        return self._run(self._home.light("sizes", Shard.sizes, self._shards))
 
     def _rounds(
         self,
@@ -240,7 +247,7 @@ class _Fit:
         slope = policy.pull(plan, home.inner(getattr, self._shards, "slope"))
         outer = self._live
         if n_rounds > 1:
-            slope = home.keep("own-slope", slope)
+            slope = home.light("own-slope", identity, slope)
             self._live = [*outer, rows, order, slope, damping, plan.sites]
         advance = track(n_rounds)
         held: Any = None
@@ -250,7 +257,7 @@ class _Fit:
             moves = self._on_rows(rows, "descend", order, stride, slope, damping, start)
             held = policy.push(plan, "sgd", moves, ("push", r), old=held)
             if n_rounds > 1:
-                held = home.keep("merge", held)
+                held = home.light("merge", identity, held)
             if (r + 1) % max(2, _TASKS_PER_GRAPH // len(rows)) == 0:
                 self._run([], held)
             advance(1)
@@ -260,7 +267,7 @@ class _Fit:
     def finish(self, losses: list[float], converged: bool) -> Solution:
         """Fetch the weights from their homes."""
         flow, scaling = self._flow, self._scaling
-        weights = self._home.each("weights", _weights, self._keys, self._shards)
+        weights = self._home.light("weights", _weights, self._keys, self._shards)
         hot = self._policy.hot_keys()
         found = flow.run([*weights, *hot, *self._plan.traffic])
         w = np.zeros(scaling.n_features + 1)

@@ -332,7 +332,7 @@ class Routed(Policy):
 
     def _from_directory(self, name: str, function: Any, source: Ref) -> list[Ref]:
         """Split something where the directory is, so that only the parts travel."""
-        return [self.flow.each(name, function, source, i)[0] for i in self.flow.sites]
+        return self.flow.light(name, function, source, self.flow.sites, at=0)
 
     def home_keys(self) -> list[Ref]:
         return self._from_directory("home-keys", Directory.keys_at, self._directory[0])
@@ -372,7 +372,9 @@ class Routed(Policy):
     ) -> list[Ref]:
         plan.uses[route] += 1
         flow, shares = self.flow, self._shares_on(route)
-        mail = flow.each(name, _Vector, values, plan.sites, route, "as_user")
+        # Apart from the routes, the work can start before they are planned.
+        vectors = flow.keep(name, values)
+        mail = flow.inner(_Vector, vectors, plan.sites, route, "as_user")
         return flow.inner(_collect, flow.deliver(mail), plan.sites, route, shares, old)
 
     def homeward(self, plan: Plan, held: list[Ref]) -> list[Ref]:

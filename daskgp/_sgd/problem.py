@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._jit import compiled
 from .._typing import Array
-from .loops import fresh
+from .loops import fresh, frozen
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,14 @@ def look_up(keys: Array, known: Array, values: Array) -> Array:
     return found
 
 
+@compiled()
+def _invert(values: Array, inverses: Array) -> None:
+    for j, value in enumerate(values):
+        inverses[j] = 1.0 / value if value > 1e-300 else 0.0
+
+
 def reciprocal(values: Array) -> Array:
     """Return 1 / values, and 0 for a value that is too small to have an inverse."""
-    usable = values > 1e-300
-    return np.divide(1.0, values, out=fresh(values.shape, fill=0.0), where=usable)
+    inverses = fresh(len(values))
+    _invert(frozen(values), inverses)
+    return inverses

@@ -83,6 +83,7 @@ class Shard:
     per_mass: Array  # The inverse of a column's mean square.
     per_diagonal: Array  # The inverse of the two together.
     slope: Array  # The gradient, per unit of each column's mass.
+    damping: Array  # And the penalty's curvature.
     history: tuple[Move, ...] = ()
 
     @staticmethod
@@ -92,15 +93,11 @@ class Shard:
             reciprocal(mass),
             reciprocal(_apply(np.add, mass, ridge)),
         )
-        slope = _apply(np.multiply, gradient, per_mass)
-        return Shard(w, gradient, ridge, per_mass, per_diagonal, slope)
+        slope, damping = (_apply(np.multiply, v, per_mass) for v in (gradient, ridge))
+        return Shard(w, gradient, ridge, per_mass, per_diagonal, slope, damping)
 
     def __sizeof__(self) -> int:
-        return self.w.nbytes * (6 + 2 * len(self.history))
-
-    def damping(self) -> Array:
-        """Return the penalty's curvature, per unit of each column's mass."""
-        return _apply(np.multiply, self.ridge, self.per_mass)
+        return self.w.nbytes * (7 + 2 * len(self.history))
 
     def proposal(self, merged: Array) -> Array:
         """Return SGD's move, with a gradient step for each key that it missed."""

@@ -14,7 +14,7 @@ from .loops import NOTHING, fresh, frozen, moments, prefetch
 from .problem import Frame, Moments, Stride, Summary, Survey
 from .resolution import bulk, is_single
 
-_AHEAD = 4  # Rows between a prefetch and its use.
+_AHEAD = 12  # Rows between a prefetch and its use.
 _ENTRIES_AHEAD = 48
 # A key's steps shrink with its use, so that an epoch's add up to at most this
 # many times ``eta`` full corrections. Hot keys then average their rows' noise.
@@ -42,6 +42,12 @@ class Compressed(NamedTuple):
         return Compressed(
             self.values[low:high], self.columns[low:high], starts, self[3]
         )
+
+
+@compiled()
+def _span(starts: Array, i: int) -> range:
+    """Return a row's entries. Numba would check signed ones for wrapping around."""
+    return range(np.uint64(starts[np.uint64(i)]), np.uint64(starts[np.uint64(i + 1)]))
 
 
 @compiled()
@@ -82,6 +88,7 @@ def _renumber(columns: Array, n_features: int) -> tuple[Array, Array]:
     # A bit for each column stays in the cache where a table of positions would not.
     used = np.zeros(n_features // 64 + 1, np.uint64)
     before = np.zeros(len(used) + 1, np.int32)
+    columns = columns.view("u4")
     _mark(columns, used, before)
     keys, positions = (
         fresh(int(before[-1]) + 1, np.int32),
@@ -100,8 +107,9 @@ def _add_usage(
     for i in range(len(starts) - 1):
         weight = s[i] if s.size else 1.0
         total += weight
-        for k in range(starts[i], starts[i + 1]):
-            prefetch(usage, 2 * np.int64(columns[min(k + _ENTRIES_AHEAD, last)]))
+        for k in _span(starts, i):
+            soon = min(int(np.int64(k)) + _ENTRIES_AHEAD, last)
+            prefetch(usage, 2 * np.int64(columns[soon]))
             usage[columns[k], 0] += weight * values[k] ** 2
             usage[columns[k], 1] += weight
     usage[-1] = total
@@ -133,20 +141,23 @@ def _gradient(
     y: Array,
     s: Array,
     one: float,
+    intercept: float,
     w: Array,
     total: Array,
 ) -> float:
-    intercept, squares = 0.0, 0.0
+    """Add the rows' gradient to ``total``. An empty ``y`` or ``w`` stands for zeros."""
+    errors, squares = 0.0, 0.0
     for i in range(len(starts) - 1):
-        error = one * w[-1] - (y[i] if y.size else 0.0)
-        for k in range(starts[i], starts[i + 1]):
-            error += values[k] * w[columns[k]]
+        error = one * intercept - (y[i] if y.size else 0.0)
+        if w.size:
+            for k in _span(starts, i):
+                error += values[k] * w[columns[k]]
         weighted = error * s[i] if s.size else error
         squares += weighted * error
-        intercept += weighted
-        for k in range(starts[i], starts[i + 1]):
+        errors += weighted
+        for k in _span(starts, i):
             total[columns[k]] += weighted * values[k]
-    total[-1] = one * intercept
+    total[-1] = one * errors
     return squares
 
 
@@ -179,7 +190,7 @@ def _descend(
     table: Array,
     batch_size: int,
 ) -> None:
-    last = len(rows) - 1
+    last, n_keys = len(rows) - 1, np.uint64(len(table) - 1)
     errors, limits = np.empty(batch_size), np.empty(batch_size)
     for first in range(0, len(rows), batch_size):
         stop = min(first + batch_size, len(rows))
@@ -191,12 +202,11 @@ def _descend(
             prefetch(columns, soon + 12)
             prefetch(values, soon)
             prefetch(values, soon + 8)
-            i = rows[min(r + _AHEAD, last)]
-            for k in range(starts[i], starts[i + 1]):
+            for k in _span(starts, rows[min(r + _AHEAD, last)]):
                 prefetch(table, 4 * np.int64(columns[k]))
 
-            i, error, reach, own = rows[r], one * table[-1, 0], one * table[-1, 1], 0.0
-            for k in range(starts[i], starts[i + 1]):
+            error, reach, own = one * table[n_keys, 0], one * table[n_keys, 1], 0.0
+            for k in _span(starts, rows[r]):
                 j, x = columns[k], values[k]
                 error += x * table[j, 0]
                 reach += x * x * table[j, 1]
@@ -204,13 +214,13 @@ def _descend(
             # No step may carry a row's prediction past its goal.
             errors[r - first], limits[r - first] = error, 1.0 / max(1.0, reach + own)
         for r in range(first, stop):
-            i, error, limit = rows[r], errors[r - first], limits[r - first]
-            for k in range(starts[i], starts[i + 1]):
+            error, limit = errors[r - first], limits[r - first]
+            for k in _span(starts, rows[r]):
                 j, x = columns[k], values[k]
                 pull = table[j, 2] + table[j, 3] * table[j, 0]
                 table[j, 0] -= limit * table[j, 1] * x * (error + x * pull)
-            pull = table[-1, 2] + table[-1, 3] * table[-1, 0]
-            table[-1, 0] -= limit * table[-1, 1] * one * (error + pull)
+            pull = table[n_keys, 2] + table[n_keys, 3] * table[n_keys, 0]
+            table[n_keys, 0] -= limit * table[n_keys, 1] * one * (error + pull)
 
 
 @compiled()
@@ -349,23 +359,27 @@ class SparseRows:
         mass[-1] *= frame.one
         return mass
 
-    def _gradient(self, frame: Frame, y: Array, w: Array) -> tuple[Array, float]:
-        total, labels = fresh(len(w), fill=0.0), (frozen(y), frozen(self.weights))
-        return total, _gradient(*self._arrays, *labels, frame.one, frozen(w), total)
+    def _gradient(
+        self, frame: Frame, y: Array, intercept: float, w: Array
+    ) -> tuple[Array, float]:
+        total, labels = (
+            fresh(len(self.keys), fill=0.0),
+            (frozen(y), frozen(self.weights)),
+        )
+        point = frame.one, float(intercept), frozen(w)
+        return total, _gradient(*self._arrays, *labels, *point, total)
 
     def survey(self, frame: Frame, w: Array) -> Survey:
         """Return the gradient and the error at ``w``."""
-        return Survey(*self._gradient(frame, self.y, w), NOTHING)
+        return Survey(*self._gradient(frame, self.y, w[-1], w), NOTHING)
 
     def cold_gradient(self, frame: Frame, intercept: float) -> Array:
         """Return the gradient where every weight but the intercept is zero."""
-        w = fresh(len(self.keys), fill=0.0)
-        w[-1] = intercept
-        return self._gradient(frame, self.y, w)[0]
+        return self._gradient(frame, self.y, intercept, NOTHING)[0]
 
     def curvature(self, frame: Frame, u: Array) -> Array:
         """Return how much a move by ``u`` changes the rows' summed gradient."""
-        return self._gradient(frame, NOTHING, u)[0]
+        return self._gradient(frame, NOTHING, u[-1], u)[0]
 
     def descend(
         self,
