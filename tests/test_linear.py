@@ -150,10 +150,25 @@ def test_slow_progress_on_ill_conditioned_data_is_not_taken_for_convergence(load
     assert excess(fit(X, y, n_partitions=8), X, y) < 1e-4
 
 
-def test_rounding_errors_in_a_constant_are_not_a_feature():
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_rounding_errors_in_a_constant_are_not_a_feature(dtype, method):
     X, y = dense_problem()
-    constant = np.where(np.arange(len(y)) % 2, 0.1 + 0.2, 0.3)
-    assert fit(np.c_[X, constant], y).coef_[-1] == 0
+    constant = np.resize([dtype(0.3), np.nextafter(dtype(0.3), dtype(1))], len(y))
+    X = np.c_[X, constant].astype(dtype)
+    dense, sparse = (ParallelSGDRegressor(random_state=0) for _ in range(2))
+    for rows in (slice(300), slice(300, None)):
+        getattr(dense, method)(X[rows], y[rows])
+        getattr(sparse, method)(scipy.sparse.csr_array(X[rows]), y[rows])
+    assert dense.coef_[-1] == 0
+    assert_allclose(sparse.predict(X), dense.predict(X), atol=0.05)
+    assert abs(sparse.coef_[-1]) < 10
+
+
+def test_whole_numbers_are_not_taken_for_rounded_ones():
+    X, y = plain_problem(500, 2)
+    X = np.c_[np.rint(X[:, 0]) + 1e7, X[:, 1]]
+    assert excess(fit(X, y), X, y) < 1e-4
 
 
 @pytest.mark.parametrize("shape", [(1, 3), (5, 20), (300, 3)])

@@ -110,6 +110,25 @@ def test_a_rare_column_that_first_has_a_tiny_value_gets_no_huge_weight():
     assert abs(model.coef_[-1]) < 0.1
 
 
+@pytest.mark.parametrize("problem", [dense_problem, skewed_problem])
+@pytest.mark.parametrize("factor", [1e-200, 1e200])
+def test_only_the_ratios_of_a_streams_weights_matter(factor, problem):
+    X, y = problem(600)
+    plain, scaled = (ParallelSGDRegressor(random_state=0, max_iter=2) for _ in range(2))
+    for rows in (slice(300), slice(300, None)):
+        plain.partial_fit(X[rows], y[rows], np.ones(300))
+        scaled.partial_fit(X[rows], y[rows], np.full(300, factor))
+    assert_allclose(scaled.predict(X), plain.predict(X), atol=0.01)
+
+
+@pytest.mark.parametrize("level", ["conform", "bounded", "long_term"])
+def test_a_stream_works_at_every_sampling_level(level):
+    X, y = plain_problem()
+    X[1500] = [9999, 0, 0]
+    model = stream(X, y, 200, n_partitions=2, sampling=level, sample_reuse=2)
+    assert excess(model, X, y) < 0.1
+
+
 def test_dense_and_sparse_batches_can_alternate():
     X, y = dense_problem(4000)
     model = ParallelSGDRegressor(random_state=0)

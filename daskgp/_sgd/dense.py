@@ -9,7 +9,7 @@ from .._jit import compiled
 from .._typing import Array
 from .loops import NOTHING, frozen, moments, prefetch
 from .problem import Frame, Moments, Stride, Summary, Survey, reciprocal
-from .resolution import bulk, is_single, scatter
+from .resolution import bulk, precision, scatter
 
 _AHEAD = 32  # Rows between a prefetch and its use.
 _BURN_IN = 0.25  # The part of an epoch that is left out of the average.
@@ -132,7 +132,7 @@ class DenseRows:
             n_values=self.X.size,
             target=target,
             columns=columns,
-            is_single=is_single(self.X),
+            precision=precision(self.X),
             bulk=bulk(self.X, columns.variance),
             scatter=scatter(self.X, self.weights, columns.mean),
         )

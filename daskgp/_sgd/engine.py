@@ -107,6 +107,7 @@ class _Fit:
         self._flow = flow = _flow(data, self._n_rounds)
         self._sampler = make_sampler(flow, data, settings)
         self._parameter_bytes = self._row_bytes = 0
+        self._is_prefetched = False
         self._live: list[list[Ref]] = []  # What the epoch in hand still needs.
         self._shards: list[Ref] = []
         self._damping: list[Ref] = []
@@ -192,14 +193,18 @@ class _Fit:
             "own-damping", identity, self._policy.pull(plan, damping)
         )
 
-    def epoch(self, index: int, eta: float, search: Search) -> None:
-        """Run an epoch of SGD, and move the weights as the search decides."""
+    def epoch(self, index: int, eta: float, search: Search, prefetch: bool) -> None:
+        """Run an epoch of SGD, and move the weights as the search decides.
+
+        With ``prefetch``, the next epoch's rows are fetched meanwhile.
+        """
         home, policy, sampler = self._home, self._policy, self._sampler
-        if index == 0:
+        if not self._is_prefetched:
             sampler.prepare(index)
         rows = sampler.pull(index)
-        if index + 1 < self._settings.max_iter:
+        if prefetch:
             sampler.prepare(index + 1)
+        self._is_prefetched = prefetch
         order = sampler.order(rows, index)
 
         plan, damping = self._plan, self._damping
@@ -330,7 +335,8 @@ def solve(
     converged = False
     while len(losses) < max_iter and not converged:
         stage(f"Epoch {len(losses) + 1}, loss {search.loss:.6g}")
-        fit.epoch(len(losses), step.eta, search)
+        expects_more = not follows and len(losses) + 1 < max_iter
+        fit.epoch(len(losses), step.eta, search, expects_more)
         losses.append(search.loss)
         if search.is_exact:
             return fit.finish(losses, True)

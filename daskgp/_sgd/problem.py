@@ -73,7 +73,7 @@ class Summary:
     """What the caller learns of a partition.
 
     ``columns`` covers every dense column, but only the ``nearly_full`` sparse ones.
-    ``resolution`` describes ``is_single``, ``bulk`` and ``scatter``.
+    ``resolution`` describes ``precision``, ``bulk`` and ``scatter``.
     """
 
     is_sparse: bool
@@ -81,7 +81,7 @@ class Summary:
     n_values: int
     target: Moments
     columns: Moments
-    is_single: Array
+    precision: Array
     bulk: float
     scatter: Array
     sum_of_squares: float = 0.0  # Of the stored values, if sparse.

@@ -17,7 +17,8 @@ from .problem import Frame, Moments, Summary, reciprocal
 _SAMPLE = 1024  # Rows of each partition.
 _NARROW = 128  # The most columns whose flatness is measured.
 _ASSUMED_FLATNESS = 1e-12  # Columns that agree to six digits.
-_SINGLE, _DOUBLE = float(np.finfo(np.float32).eps), float(np.finfo(float).eps)
+_WHOLE, _SINGLE, _DOUBLE = range(3)  # Each holds the values of those before it.
+_SUMMED = 64 * np.finfo(float).eps  # The error of a mean.
 _COARSEST = 1e-8  # Lest one coarse column end the search in all the others.
 _SIGNIFICANT = 10.0  # Times the squared gradient that rounding errors cause by chance.
 
@@ -26,11 +27,24 @@ def _stride(X: Array, size: int = _SAMPLE) -> int:
     return max(1, len(X) // size)
 
 
-def is_single(X: Array) -> Array:
-    """Say which columns seem to have been rounded to float32, whatever their type."""
+def precision(X: Array) -> Array:
+    """Say which type each column's values seem to have had, whatever they have now."""
     sample = X[:: _stride(X)]
     with np.errstate(over="ignore"):
-        return (sample.astype(np.float32) == sample).all(axis=0)
+        is_single = (sample.astype(np.float32) == sample).all(axis=0)
+    is_whole = ((sample == np.rint(sample)) & (np.abs(sample) < 2**24)).all(axis=0)
+    return np.where(is_whole, _WHOLE, np.where(is_single, _SINGLE, _DOUBLE))
+
+
+def epsilon(summaries: Sequence[Summary]) -> Array:
+    """Return the relative rounding error of each dense column, or of all sparse ones."""
+    finest = np.max([summary.precision for summary in summaries], axis=0)
+    return np.where(finest == _SINGLE, np.finfo(np.float32).eps, np.finfo(float).eps)
+
+
+def varies(mean: Array, variance: Array, eps: Array) -> Array:
+    """Say which columns vary by more than the rounding errors of a constant."""
+    return np.sqrt(variance) > np.maximum(2 * eps, _SUMMED) * np.abs(mean)
 
 
 def bulk(X: Array, variance: Array) -> float:
@@ -79,14 +93,9 @@ def rounding(summaries: Sequence[Summary], columns: Moments, mass: Array) -> flo
     ``columns`` and ``mass`` describe the dense columns, or the centred sparse ones.
     """
     n_rows = sum(summary.target.n_rows for summary in summaries)
+    eps = epsilon(summaries)
+    squares = (eps * columns.mean) ** 2 + eps**2 * columns.variance
+    total = np.minimum(squares * reciprocal(mass), _COARSEST).sum()
     if summaries[0].is_sparse:
-        single = all(summary.is_single.all() for summary in summaries)
-        n_others = sum(summary.n_values for summary in summaries) / n_rows
-    else:
-        single, n_others = np.all([s.is_single for s in summaries], axis=0), 0.0
-    unit = np.where(single, _SINGLE, _DOUBLE)
-    errors = ((unit * columns.mean) ** 2 + unit**2 * columns.variance) * reciprocal(
-        mass
-    )
-    total = np.minimum(errors, _COARSEST).sum() + n_others * unit.max() ** 2
+        total += eps[0] ** 2 * sum(summary.n_values for summary in summaries) / n_rows
     return float(2 * _SIGNIFICANT * total / n_rows)

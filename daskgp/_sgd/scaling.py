@@ -7,11 +7,9 @@ from .._typing import Array
 from .history import History
 from .loops import NOTHING, fresh
 from .problem import Frame, Moments, Settings, Summary, is_far, look_up
-from .resolution import rounding
+from .resolution import epsilon, rounding, varies
 from .search import Shard, dot
 from .stream import Stream
-
-_ROUNDING = 64 * np.finfo(float).eps
 
 
 def require_no_overflow(*values: Array | float) -> None:
@@ -23,14 +21,14 @@ def require_no_overflow(*values: Array | float) -> None:
         )
 
 
-def _dense_frame(columns: Moments, one: float, centre: Array) -> Frame:
+def _dense_frame(columns: Moments, one: float, centre: Array, eps: Array) -> Frame:
     mean, variance = columns.mean, columns.variance
     with np.errstate(over="ignore"):
         mass = variance + (mean - centre) ** 2
     require_no_overflow(mass)
     if one:
         # Scaled up, the rounding errors of a constant would pass for a feature.
-        mass *= np.sqrt(variance) > _ROUNDING * np.abs(mean)
+        mass *= varies(mean, variance, eps)
     return Frame(one, centre, np.append(mass, one))
 
 
@@ -68,6 +66,7 @@ class Scaling:
         squares = sum(summary.sum_of_squares for summary in summaries)
         require_no_overflow(columns.variance, target.variance, squares)
 
+        eps = epsilon(summaries)
         self._stream = None if before is None else Stream(data, before, bool(one))
         if self._stream:
             self.history, past = self._stream.after, self._stream.past
@@ -75,15 +74,18 @@ class Scaling:
             columns = columns if is_sparse else Moments.merge([past, columns])
         else:
             self.history = History.of_columns(columns, keys if is_sparse else None)
-            chosen = is_far(columns.mean, columns.variance) | (not is_sparse)
-            chosen &= bool(one) or not is_sparse
+            chosen = np.full(len(keys), True)
+            if is_sparse:
+                mean, variance = columns.mean, columns.variance
+                is_real = varies(mean, variance, eps) | (variance == 0)
+                chosen = is_far(mean, variance) & is_real & bool(one)
             self.centred_keys, self.centre = keys[chosen], columns.mean[chosen] * one
 
         if is_sparse:
             self.frame = Frame(one, NOTHING, NOTHING)
             mass = columns.variance * np.isin(keys, self.centred_keys)
         else:
-            self.frame = _dense_frame(columns, one, self.centre)
+            self.frame = _dense_frame(columns, one, self.centre, eps)
             mass = self.frame.mass[:-1]
         self.rounding = rounding(summaries, columns, mass)
 
@@ -109,6 +111,8 @@ class Scaling:
             return keys, np.array([values, np.zeros(len(keys))])
         held = self._stream.keys_with(keys)
         hold = self._stream.hold(held, self.width)
+        if self.frame.mass.size:
+            hold *= self.frame.mass > 0  # Such a column takes no steps at all.
         return held, np.array([look_up(held, keys, values), hold])
 
     def outward(self, w: Array) -> tuple[Array, float]:

@@ -12,7 +12,7 @@ from .._typing import Array
 from .history import History
 from .loops import NOTHING, fresh, frozen, moments, prefetch
 from .problem import Frame, Moments, Stride, Summary, Survey
-from .resolution import bulk, is_single
+from .resolution import bulk, precision
 
 _AHEAD = 12  # Rows between a prefetch and its use.
 _ENTRIES_AHEAD = 48
@@ -323,7 +323,7 @@ class SparseRows:
             n_values=len(self._X.values),
             target=target,
             columns=columns,
-            is_single=is_single(self._X.values[:, None]),
+            precision=precision(self._X.values[:, None]),
             bulk=bulk(values, columns.variance),
             scatter=NOTHING,
             sum_of_squares=float(self.usage[:-1, 0].sum()),

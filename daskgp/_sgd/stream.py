@@ -16,6 +16,7 @@ from .._runtime.partitions import Chunks
 from .._typing import Array
 from .history import History, union
 from .problem import Moments, is_far, look_up
+from .resolution import epsilon, varies
 from .sparse import SparseRows
 
 _FEW = 2  # Times the values in a row: the rows that it takes to determine a key.
@@ -58,7 +59,8 @@ class Stream:
             spread = filled * variance + filled * (1 - filled) * mean * mean
         chosen = np.full(len(keys), True)
         if self._is_sparse:
-            chosen = is_far(filled * mean, spread) & centres
+            is_real = varies(mean, spread, epsilon(data.summaries))
+            chosen = is_far(filled * mean, spread) & is_real & centres
         self.centred_keys = keys[chosen]
         self.past = Moments(
             before.n_rows, before.weight, (filled * mean)[chosen], spread[chosen]
@@ -90,4 +92,8 @@ class Stream:
             # Nor do they show its scale: by chance they may all be tiny.
             unsure = np.append((is_young | (squares + new == 0))[:-1], False)
             squares[unsure] = np.maximum(squares[unsure], np.median(self._squares))
-        return squares * np.sqrt(width * counts * self._row) / self._batch_weight
+        return (
+            squares
+            * np.sqrt(width * counts / self._row)
+            * (self._row / self._batch_weight)
+        )
