@@ -85,7 +85,7 @@ def gradient(solution: Solution) -> Array:
     ):  # The restricted likelihood has K^-1 - G G^T for K^-1.
         low_rank = np.hstack([low_rank, trend.G])
     U = share_rows(graph, low_rank, built.rows)
-    window = Window(graph, len(X))
+    window = Window(graph)
     for j in range(len(X)):
         parts = [
             graph.task(
@@ -101,7 +101,7 @@ def gradient(solution: Solution) -> Array:
                 ),
                 owner=triangle.owners[i],
             )
-            for i, tile in triangle.inverse_column(j, window.gate()).items()
+            for i, tile in triangle.inverse_column(j, window.gate(len(X) - j)).items()
         ]
         window.results.append(
             graph.task(

@@ -16,13 +16,15 @@ def precision_diagonal(solution: Solution) -> Array:
     built = solution.factor.built()
     triangle = built.triangle(built.n**3 / 3)
     graph, owners = triangle.graph, triangle.owners
-    window = Window(graph, len(owners))
+    window = Window(graph)
     for j in range(len(owners)):
         parts = [
             graph.task(
                 ("squares", i, j), tiles.column_squares, M, i == j, owner=owners[i]
             )
-            for i, M in triangle.inverse_factor_column(j, window.gate()).items()
+            for i, M in triangle.inverse_factor_column(
+                j, window.gate(len(owners) - j)
+            ).items()
         ]
         window.results.append(
             graph.task(("loo", j), tiles.total, *parts, owner=owners[j])

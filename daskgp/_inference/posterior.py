@@ -79,9 +79,11 @@ class Posterior:
 
     def variances(self, queries: Sequence[Ref], sizes: Sequence[int]) -> list[Ref]:
         """Return each batch's variances. Only a few batches are in memory at once."""
-        window = Window(self._graph, len(self._X))
+        window = Window(self._graph)
         for batch, size in zip(queries, sizes, strict=True):
-            window.results.append(self._whiten(batch, size, window.gate())[1])
+            window.results.append(
+                self._whiten(batch, size, window.gate(len(self._X)))[1]
+            )
         return window.results
 
     def covariances(

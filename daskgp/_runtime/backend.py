@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .graph import Graph, Ref
-from .resources import free_disk, free_memory, spill_folder
+from .resources import free_disk, free_memory, running_worker, spill_folder
 
 
 class Backend:
@@ -25,7 +25,8 @@ class Backend:
 
     def disk(self) -> float:
         """Return the bytes that results could spill to."""
-        return free_disk(spill_folder())
+        # What a task holds is beyond its worker's reach.
+        return 0.0 if running_worker() else free_disk(spill_folder())
 
     def holds(self, handles: Iterable[Ref]) -> bool:
         """Say whether kept results can still be used."""

@@ -1,18 +1,12 @@
 """One BLAS thread per task, with the caller's setting restored afterwards."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cache
 
 import scipy.linalg  # noqa: F401  Loads SciPy's BLAS before the libraries are listed.
 from threadpoolctl import ThreadpoolController
 
-# The limit is process-wide, so overlapping users share it: the first one in sets
-# it and the last one out restores it.
-_lock = threading.Lock()
-_users = 0
-_original: list[int] = []
+from .hold import Hold
 
 
 @cache
@@ -33,25 +27,21 @@ def _set(counts: list[int]) -> None:
             library.set_num_threads(count)
 
 
+def _limit() -> list[int]:
+    original = _get()
+    _set([1] * len(original))
+    return original
+
+
+_hold = Hold(_limit, _set)
+
+
 def callers_blas_threads() -> int:
     """Return the number of threads that BLAS may use outside our tasks."""
-    with _lock:
-        return max(_original if _users else _get(), default=1)
+    with _hold.lock:
+        return max(_hold.original or _get(), default=1)
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
+def one_blas_thread() -> AbstractContextManager[None]:
     """Hold BLAS to one thread. Safe to nest, and to overlap between threads."""
-    global _users, _original
-    with _lock:
-        if _users == 0:
-            _original = _get()
-            _set([1] * len(_original))
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if _users == 0:
-                _set(_original)
+    return _hold

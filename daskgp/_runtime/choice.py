@@ -13,6 +13,7 @@ from dask.system import CPU_COUNT
 from .backend import INLINE, Backend
 from .blas_threads import callers_blas_threads
 from .local import Local
+from .resources import running_worker
 
 _chosen: ContextVar[Backend | None] = ContextVar("daskgp_backend", default=None)
 
@@ -29,16 +30,11 @@ def running_on(backend: Backend) -> Iterator[None]:
 
 def current_backend(*, allow_cluster: bool = True) -> Backend:
     """Return the current client's cluster, or else Dask's local scheduler."""
-    # Imported here because small problems never need it, and it takes 0.1 s.
-    from distributed import Client, get_worker
+    from distributed import Client
 
     from .cluster import Cluster
 
-    try:
-        get_worker()
-    except ValueError:
-        pass
-    else:
+    if running_worker():
         # Tasks that wait for tasks of their own can fill every slot and deadlock.
         return INLINE
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import dask
+from dask.typing import Key
 from distributed import Client, Future, Scheduler, SchedulerPlugin, as_completed
 
 from .backend import Backend
@@ -14,6 +15,8 @@ from .graph import DaskGraph, Graph, Ref, identity
 from .progress import is_reporting, track
 from .resources import free_disk
 
+# Tasks sent at once. Workers start on the first while the scheduler reads the rest.
+PIECE = 1024
 _WARNING_SIZE = "distributed.admin.large-graph-warning-threshold"
 _config_lock = threading.Lock()  # Overlapping changes would restore the wrong value.
 
@@ -107,30 +110,46 @@ class _ClusterGraph(DaskGraph):
     def run(
         self, fetch: Sequence[Ref], keep: Sequence[Ref] = ()
     ) -> tuple[list[Any], list[Ref]]:
-        client = self._backend.client
         wanted = [*fetch, *keep]
-        keys = list({ref.key: None for ref in wanted if ref.key in self.tasks})
-        places = {key: self._backend.address(o) for key, o in self.owners.items()}
-        # Loose restrictions, because strict ones hang when a worker is replaced.
-        with dask.annotate(
-            daskgp=True,
-            workers=places.get,
-            allow_other_workers=True,
-            priority=self.priorities().get,
-        ):
-            made = dict(
-                zip(keys, client.get(self.tasks, keys, sync=False), strict=True)
-            )
-        futures = [made.get(ref.key, ref) for ref in wanted]
+        made: dict[Key, Future] = {}
         try:
+            self._submit({ref.key for ref in wanted}, made)
+            futures = [made.get(ref.key, ref) for ref in wanted]
             if is_reporting():
                 self._report(list(made.values()))
-            return client.gather(futures[: len(fetch)]), futures[len(fetch) :]
+            values = self._backend.client.gather(futures[: len(fetch)])
+            return values, futures[len(fetch) :]
         except BaseException:
             # Releasing stops our own work. Cancelling can reach other people's.
             for future in made.values():
                 future.release()
             raise
+
+    def _submit(self, wanted: set[Key], made: dict[Key, Future]) -> None:
+        """Send the tasks in pieces, and leave the wanted ones' futures in ``made``."""
+        order = list(self.tasks)
+        pieces = [order[i : i + PIECE] for i in range(0, len(order), PIECE)]
+        last_use = {
+            used: p
+            for p, piece in enumerate(pieces)
+            for key in piece
+            for used in self.tasks[key].dependencies
+        }
+        for p, piece in enumerate(pieces):
+            keys = [k for k in piece if k in wanted or last_use.get(k, p) > p]
+            # Loose restrictions, because strict ones hang when a worker is replaced.
+            with dask.annotate(
+                daskgp=True,
+                workers={k: self._backend.address(self.owners[k]) for k in piece}.get,
+                allow_other_workers=True,
+                priority={k: self.priorities[k] for k in piece}.get,
+            ):
+                tasks = {k: self.tasks[k] for k in piece}
+                futures = self._backend.client.get(tasks, keys, sync=False)
+            made.update(zip(keys, futures, strict=True))
+            for used in {d for task in tasks.values() for d in task.dependencies}:
+                if last_use[used] == p and used in made and used not in wanted:
+                    made.pop(used).release()
 
     def _report(self, futures: list[Future]) -> None:
         """Credit each future with the cost of the tasks since the one before it."""

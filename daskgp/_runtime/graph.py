@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
+from .allocator import reused_memory
 from .blas_threads import one_blas_thread
 
 # Stands for a value in a task's arguments: the value itself, a reference to an
@@ -37,12 +38,14 @@ class Graph:
         owner: int = 0,
         cost: float = 0.0,
         after: Ref = None,
+        is_instant: bool = False,
     ) -> Ref:
         """Add ``function(*args)``, which must not change its arguments.
 
         ``label`` is a name and indices, for the dashboard. ``owner`` numbers the
         worker that should run the task, ``cost`` is its share of the progress
         bar, and ``after`` is a task with a small result that must finish first.
+        A task that ``is_instant`` takes no time, and goes ahead of all others.
         """
         return function(*args)
 
@@ -69,7 +72,7 @@ class Graph:
 
 
 def _call(function: Callable[..., Any], after: Any, *args: Any) -> Any:
-    with one_blas_thread():
+    with one_blas_thread(), reused_memory():
         return function(*args)
 
 
@@ -81,6 +84,7 @@ class DaskGraph(Graph):
         self.tasks: dict[Key, Any] = {}
         self.owners: dict[Key, int] = {}
         self.costs: dict[Key, float] = {}
+        self.priorities: dict[Key, int] = {}  # The highest goes first.
 
     def task(
         self,
@@ -90,16 +94,14 @@ class DaskGraph(Graph):
         owner: int = 0,
         cost: float = 0.0,
         after: Ref = None,
+        is_instant: bool = False,
     ) -> Ref:
         key = (f"{label[0]}-{self.token}", *label[1:], len(self.tasks))
         self.tasks[key] = Task(key, _call, function, after, *args)
         self.owners[key] = owner
         self.costs[key] = cost
+        self.priorities[key] = 0 if is_instant else -len(self.tasks)
         return TaskRef(key)
 
     def inner(self, function: Callable[..., Any], *args: Ref) -> Ref:
         return Task(None, _call, function, None, *args)
-
-    def priorities(self) -> dict[Key, int]:
-        """Return each task's priority: the highest goes first."""
-        return {key: -position for position, key in enumerate(self.tasks)}

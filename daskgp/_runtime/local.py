@@ -32,12 +32,11 @@ class _LocalGraph(DaskGraph):
     def run(
         self, fetch: Sequence[Ref], keep: Sequence[Ref] = ()
     ) -> tuple[list[Any], list[Ref]]:
-        priorities = self.priorities()
         advance = track(sum(self.costs.values()))
 
         # These schedulers have no priorities, but take tasks from the end of a list.
         def reorder(dsk: Any, state: dict[str, Any]) -> None:
-            state["ready"].sort(key=lambda key: priorities.get(key, 0))
+            state["ready"].sort(key=lambda key: self.priorities.get(key, 0))
 
         def finished(key: Any, value: Any, dsk: Any, state: Any, worker: Any) -> None:
             reorder(dsk, state)

@@ -18,6 +18,9 @@ from ._sums import Term, chain, spread_sum
 
 Tiles: TypeAlias = dict[tuple[int, int], Ref]
 
+# A substitution through this many tile rows keeps one thread busy, with some to spare.
+_TILES_PER_THREAD = 6
+
 
 class Triangle:
     """The tiles ``L[i, j]``, j <= i, of a lower triangular matrix within a graph."""
@@ -37,6 +40,14 @@ class Triangle:
     def rows(self) -> list[slice]:
         """Return the rows that each tile covers."""
         return [slice(a, b) for a, b in pairwise(accumulate(self.sizes, initial=0))]
+
+    def _renamed(
+        self, label: tuple[Any, ...], tile: Ref, owner: int, after: Ref = None
+    ) -> Ref:
+        """Return a tile under a new key. Dask keeps a key's replicas until it dies."""
+        return self.graph.task(
+            label, identity, tile, owner=owner, after=after, is_instant=True
+        )
 
     def factorise(
         self, source: Callable[[int, int], Ref], memory: float = math.inf
@@ -72,9 +83,7 @@ class Triangle:
             if by == owner(j, k):
                 return L[j, k]
             if (j, k) not in lent:
-                lent[j, k] = graph.task(
-                    ("send", j, k), identity, L[j, k], owner=owner(j, k), after=after
-                )
+                lent[j, k] = self._renamed(("send", j, k), L[j, k], owner(j, k), after)
             return lent[j, k]
 
         def below(i: int, j: int, gate: Ref) -> None:
@@ -200,13 +209,18 @@ class Triangle:
             )
             for i, size in enumerate(self.sizes)
         ]
-        corner = self._inverses[j]
+        # The new key holds the column back until its turn, and lets replicas die.
+        corner = self._renamed(("send", j, j), self._inverses[j], self.owners[j], after)
 
         def source(i: int) -> Ref:
             tile = graph.inner(tiles.copy, L[i, j], "C")
-            return graph.inner(tiles.negated_product, tile, corner)
+            tile = graph.inner(tiles.negated_product, tile, corner)
+            if (owner := self.layout.owner(i, j)) == self.owners[i]:
+                return tile
+            sent = graph.task(("forward-sum", i), identity, tile, owner=owner)
+            return graph.inner(tiles.copy, sent)
 
-        return {j: corner} | self.forward(source, self.sizes[j], j + 1, after)
+        return {j: corner} | self.forward(source, self.sizes[j], j + 1)
 
     def inverse_column(self, j: int, after: Ref = None) -> dict[int, Ref]:
         """Return tiles i >= j of column j of (L L^T)^-1. Tile j is a lower triangle.
@@ -226,6 +240,8 @@ class Triangle:
             owner=owner,
             cost=b[j] ** 2 * (sum(b[j + 1 :]) + b[j] / 3),
         )
+        if graph.n_owners > 1:  # New keys let the forward pass's replicas die.
+            M = {i: self._renamed(("keep", i), M[i], self.owners[i]) for i in M}
         return {j: corner} | self.backward(M, b[j])
 
 
@@ -236,11 +252,16 @@ class Window:
     otherwise start them all, and memory would grow with their number.
     """
 
-    def __init__(self, graph: Graph, n_tiles: int) -> None:
-        # One job keeps about a quarter as many threads busy as there are tile rows.
-        self._width = 1 + -(-graph.n_threads // max(n_tiles // 4, 1))
+    def __init__(self, graph: Graph) -> None:
+        self._room = _TILES_PER_THREAD * graph.n_threads
+        self._fewest = 2 if graph.n_owners == 1 else 3  # One may wait for a transfer.
+        self._lengths: list[int] = []
         self.results: list[Ref] = []
 
-    def gate(self) -> Ref:
-        """Return the result that the next job must wait for, if any."""
-        return self.results[-self._width] if len(self.results) >= self._width else None
+    def gate(self, length: int) -> Ref:
+        """Return the result that a job of ``length`` tiles must wait for, if any."""
+        self._lengths.append(length)
+        for open_jobs, total in enumerate(accumulate(reversed(self._lengths))):
+            if total > self._room and open_jobs >= self._fewest:
+                return self.results[-open_jobs]
+        return None

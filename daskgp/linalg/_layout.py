@@ -23,9 +23,15 @@ def automatic_block_size(n: int, backend: Backend) -> int:
     """Choose a tile size from the rows, the cores and the memory."""
     if backend.is_cluster and n <= INLINE_ROWS_BESIDE_CLUSTER:
         return n
-    # Enough tiles a side to keep every thread busy, each worth scheduling.
-    per_side = 4.0 + 2.5 * math.sqrt(backend.n_threads) + 0.5 * backend.n_owners
-    size = max(n / per_side, 640 if backend.is_cluster else 256)
+    # Enough tiles a side to keep every thread busy. A grid of workers needs more, as
+    # its steps wait for the network and its tiles in transit take up memory.
+    n_groups, root = math.isqrt(backend.n_owners), math.sqrt(backend.n_threads)
+    size = n / (4.5 + 2.5 * root if n_groups == 1 else 14.0 + 5.0 * root)
+    # Each task must be worth scheduling. On a cluster the critical path shrinks as
+    # n b^2 and the scheduler's work grows as n_groups (n / b)^2.
+    size = max(
+        size, max(640, 56 * (n * n_groups) ** 0.25) if backend.is_cluster else 256
+    )
     # BLAS gains nothing past about 1,000, but the number of tasks grows as (n/b)^3.
     size = min(size, max(1280, n / 48))
     # A running task holds up to ten tiles. Allow them a quarter of the memory.
@@ -52,10 +58,14 @@ class Layout:
         self._n_owners = n_owners
         self.n_groups = math.isqrt(n_owners)
         # Columns by which the sending of tiles may run ahead of the factorisation.
-        self.lookahead = max(2, self.n_groups)
+        self.lookahead = self.n_groups
 
     def owner(self, i: int, j: int) -> int:
         """Return the worker that keeps tile (i, j)."""
+        if (
+            i == j
+        ):  # Solves gather here, and the grid's diagonal has few of the workers.
+            return _snake(self._n_tiles - 1 - i, self._n_owners)
         group = _snake(j, self._n_owners) % self.n_groups
         members = range(group, self._n_owners, self.n_groups)
         return members[_snake(self._n_tiles - 1 - i, len(members))]

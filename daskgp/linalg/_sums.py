@@ -12,8 +12,8 @@ from . import _tiles as tiles
 # Terms that one task takes. More would pin whole tile rows in memory; fewer would copy
 # the running sum more often.
 _FAN_IN = 4
-# With more threads than this, the critical path matters more than those copies.
-_FEW_THREADS = 4
+# The critical path runs through terms up to this age.
+_FRESH = 2
 
 
 class Term(NamedTuple):
@@ -32,8 +32,8 @@ def _runs(terms: Sequence[Term], n_threads: int) -> list[Sequence[Term]]:
     runs, stop = [], len(terms)
     while stop > 0:
         size = _FAN_IN
-        if n_threads > _FEW_THREADS:
-            size = min(size, 2 * terms[stop - 1].age - 1)
+        if n_threads > 1:
+            size = min(size, 3 * terms[stop - 1].age - 1)
         runs.append(terms[max(stop - size, 0) : stop])
         stop -= size
     return runs[::-1]
@@ -85,5 +85,13 @@ def spread_sum(
     for owner, own in by_owner.items():
         zeros = graph.inner(np.zeros, shape, float, order)
         part = chain(graph, label, zeros, step, own, owner)
-        parts.append(graph.task(label, identity, part, owner=owner))
-    return graph.inner(tiles.update, start, tiles.add, 1, *parts)
+        sent = graph.task(label, identity, part, owner=owner)
+        parts.append(Term((sent,), age=own[-1].age))
+    # A task's inputs travel only when all exist, so the old parts are added first.
+    old = [part.inputs[0] for part in parts if part.age > _FRESH]
+    fresh = [part.inputs[0] for part in parts if part.age <= _FRESH]
+    if len(old) > 1 and fresh:
+        most = graph.inner(tiles.update, start, tiles.add, 1, *old)
+        start = graph.inner(tiles.copy, graph.task(label, identity, most, owner=home))
+        old = []
+    return graph.inner(tiles.update, start, tiles.add, 1, *old, *fresh)

@@ -1,4 +1,5 @@
 import io
+import platform
 import subprocess
 import sys
 import threading
@@ -9,14 +10,16 @@ import joblib
 import numpy as np
 import pytest
 from dask.callbacks import Callback
+from distributed import Client
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp import plan
-from daskgp._runtime import progress
+from daskgp._runtime import current_backend, progress
 from daskgp._runtime.blas_threads import one_blas_thread
+from tests.conftest import local_cluster
 from tests.support import Laplacian, White, ard, close, table
 
 
@@ -146,3 +149,32 @@ def test_a_small_fit_imports_no_cluster_or_dask_array():
         "print({'distributed', 'dask.array', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_fit_inside_a_task_is_held_to_its_workers_memory():
+    def fit():
+        return GP(ard(), optimizer=None).fit(*table(20_000))
+
+    with (
+        local_cluster(1, memory_limit="1GB") as workers,
+        Client(workers) as client,
+        pytest.raises(MemoryError, match=r"needs 1\.6.* and 0 B of disk"),
+    ):
+        client.submit(fit).result()
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="glibc's allocator")
+def test_workers_reuse_small_arrays_only_within_our_tasks(on_cluster):
+    def page_faults():
+        import resource
+
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(50):
+            [np.ones(200_000) for _ in range(6)]
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    backend = current_backend()
+    graph = backend.graph()
+    (ours,), _ = graph.run([graph.task(("count",), page_faults)])
+    later = on_cluster.submit(page_faults, workers=backend.address(0)).result()
+    assert 10 * ours < later
