@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import dask
 from distributed import Client
 
+from daskgp import DistributedExactGPRegressor
 from daskgp._inference import derivatives
 
 from ._data import load, split, standardise
@@ -56,9 +57,20 @@ def timed(X, y, count, repeats=1, gradient=True, **settings):
         return rows[0] | best | {"workers lost": len(before - pids())}
 
 
+def learning(X, y, count):
+    """Time a default fit, hyperparameters included, and then 2,000 stds."""
+    with workers(count) if count else dask.config.set(num_workers=2):
+        model = DistributedExactGPRegressor().fit(X[:2500], y[:2500])
+        return {
+            "fit": best_time(lambda: model.fit(X, y), 1),
+            "predict": best_time(lambda: model.predict(X[:2000] + 0.1, True), 2),
+            "likelihood": model.log_marginal_likelihood_value_,
+        }
+
+
 def main():
     parser = options(__doc__)
-    parts = ["speed", "spread", "spill"]
+    parts = ["speed", "spread", "spill", "learning"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
     run, rows, targets = Run("cluster", args), {}, []
@@ -75,7 +87,9 @@ def main():
         threads, one, two = (
             measure(label, 16_000, count, repeats=2) for label, count in cases.items()
         )
-        for k in ("fit", "gradient"):
+        for row in (threads, one, two):
+            row["both"] = row["fit"] + row["gradient"]
+        for k in ("fit", "gradient", "both"):
             targets += [
                 (
                     f"2 workers, {k}: time over 2 threads'",
@@ -100,7 +114,12 @@ def main():
             ("Half the memory: time", tight["fit"] / roomy["fit"], "<=", 2),
             ("Half the memory: workers lost", tight["workers lost"], "<=", 0),
         ]
-    fields = ["fit", "gradient", "fit peak", "gradient peak"]
+    if "learning" in args.parts:
+        X, y, _, _ = split(*load("power_plant", args.data), 9000, 0)
+        for label, count in {"2 threads": None, "2 workers": 2}.items():
+            label = f"9,000 rows, defaults, {label}"
+            rows[label] = run.measure(label, learning, X=X, y=y, count=count)
+    fields = ["fit", "predict", "gradient", "fit peak", "gradient peak"]
     print_table(
         ["", *fields],
         [[k, *(row.get(f, "") for f in fields)] for k, row in rows.items()],
