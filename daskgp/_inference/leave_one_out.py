@@ -2,10 +2,29 @@
 
 import numpy as np
 
+from .._jit import compiled
 from .._typing import Array
 from ..linalg import _tiles as tiles
 from ..linalg._graphs import Window
 from .solution import Solution
+
+
+@compiled(reorder_sums=True)
+def _upper_row_squares(U: Array) -> Array:
+    sums = np.empty(len(U))
+    for i in range(len(U)):
+        row, total = U[i, i:], 0.0
+        for j in range(len(row)):
+            total += row[j] * row[j]
+        sums[i] = total
+    return sums
+
+
+def _squares(M: Array, is_triangle: bool) -> Array:
+    """Return each column's sum of squares. A triangle's upper part is not read."""
+    if is_triangle:
+        return _upper_row_squares(np.require(M.T, requirements=["C", "A", "W"]))
+    return tiles.column_squares(M)
 
 
 def precision_diagonal(solution: Solution) -> Array:
@@ -19,9 +38,7 @@ def precision_diagonal(solution: Solution) -> Array:
     window = Window(graph)
     for j in range(len(owners)):
         parts = [
-            graph.task(
-                ("squares", i, j), tiles.column_squares, M, i == j, owner=owners[i]
-            )
+            graph.task(("squares", i, j), _squares, M, i == j, owner=owners[i])
             for i, M in triangle.inverse_factor_column(
                 j, window.gate(len(owners) - j)
             ).items()
