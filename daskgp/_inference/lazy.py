@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 
@@ -30,7 +29,19 @@ def whole(
     function: Callable[..., Array], shape: tuple[int, ...], *args: Any
 ) -> da.Array:
     """Return ``function(*args)``, which has the given shape, as one task."""
-    return da.from_delayed(dask.delayed(function)(*args), shape, dtype=np.float64)
+    # dask.delayed would rewrite the arrays' graphs, and drop the futures that they hold.
+    graph = LazyGraph()
+
+    def reference(value: Any) -> Ref:
+        if not isinstance(value, da.Array):
+            return graph.share(value)
+        (block,) = graph.blocks(value.rechunk(-1)).values()
+        return block
+
+    result = graph.task(("whole",), function, *map(reference, args))
+    return graph.array(
+        "whole", {(0,) * len(shape): result}, [(size,) for size in shape]
+    )
 
 
 def _by_block(

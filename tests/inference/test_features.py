@@ -1,5 +1,6 @@
 """Known noise, leave-one-out, new rows, slopes, trends and components."""
 
+import gc
 import pickle
 
 import dask.array as da
@@ -378,3 +379,12 @@ def test_all_the_features_combine_and_survive_saving(any_backend):
         close(model.predict_gradient(asked)[:, 2, t], slope, 1e-6)
         held_out = np.array(model.loo_predict(return_std=True))[:, -1, t]
         close(held_out, [left_out[0], np.sqrt(variance[0, 0])])
+
+
+@pytest.mark.parametrize("block_size", ["auto", 16])
+def test_lazy_draws_equal_eager_ones_on_every_backend(any_backend, block_size):
+    (X, y), queries = table(40), table(9, seed=1)[0]
+    model = fixed(block_size=block_size).fit(X, y)
+    draws = model.sample_y(da.from_array(queries, chunks=(4, 3)), 3)
+    gc.collect()
+    close(draws.compute(), model.sample_y(queries, 3))
