@@ -2,6 +2,7 @@
 
 A cell is one call at one size, number of features, kernel, kind of input and backend.
 Both libraries get the same kernel, inputs and cores, and lazy results are computed.
+"inline" is one core. scikit-learn cannot use a cluster, so its time on threads stands in.
 """
 
 import contextlib
@@ -29,11 +30,9 @@ from ._fits import sharing
 from ._harness import Run, best_time, options, print_table, print_targets, steady_time
 from ._peers import NOISE, sklearn_kernel
 
-QUERIES, LOOP, DRAWN = 200, 10, 5000
-CELL_SECONDS = (
-    0.015  # A call is repeated for about this long, and at least three times.
-)
-LONG_SECONDS = 0.15  # A call that takes longer than this is timed only once.
+QUERIES, LOOP, DRAWN = 200, 5, 5000
+CELL_SECONDS = 0.006  # A call runs for about this long, and at least three times.
+LONG_SECONDS = 0.06  # A call that takes longer than this is timed only once.
 COLUMNS = [
     "n",
     "features",
@@ -244,7 +243,7 @@ def both(name, kind, n, d, calls, memory):
 def cells(n, d, backend, kernels, inputs, calls, memory):
     """Return the rows for one size and backend."""
     warnings.simplefilter("ignore")
-    found = []
+    found, memory = [], 0 if backend == "cluster" else memory
     with BACKENDS[backend]():
         # Loads the compiled loops, on the workers too.
         rows = 2100 if backend == "cluster" and n > 2100 else 60
@@ -309,6 +308,10 @@ def new_process():
 def report_cells(found, worst):
     """Print the speeds by call and size, and the worst cells. Return the targets."""
     table = pd.DataFrame(found, columns=COLUMNS).astype({"theirs": float})
+    on_threads = table["theirs"].where(table["backend"] == "threads")
+    alike = [table[name] for name in ("n", "features", "call", "kernel", "input")]
+    stand_in = on_threads.groupby(alike).transform("min")
+    table["theirs"] = table["theirs"].mask(table["backend"] == "cluster", stand_in)
     table["speed"] = table["theirs"] / table["ours"]
 
     def summary(part):
