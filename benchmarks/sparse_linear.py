@@ -115,14 +115,15 @@ def sent_by_worker(dask_worker):
 
 
 def on_cluster(X, y, alpha, repeats, **parameters):
-    """Count the bytes that a fit sends, and then time it."""
+    """Time a fit, and then count the bytes that one more sends."""
     with workers("cluster", 2) as client:
         data = [spread(client, array, PARTITIONS) for array in (X, y)]
         work = partial(fit, *data, alpha, **parameters)
+        work()  # Loads the compiled loops.
+        seconds, model = timed(work, repeats)
         client.run(sent_by_worker)
         work()
         sent = sum(client.run(sent_by_worker).values())
-        seconds, model = timed(work, repeats)
     return {
         "seconds": seconds,
         "epochs": model.n_iter_,

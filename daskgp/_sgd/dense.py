@@ -68,12 +68,14 @@ def _descend(
     gain, drift, decay = terms[0], terms[1], terms[2]
     average, u = state[0], state[1]
     errors = np.empty(batch_size)
+    # In a chunk that came over the network, a value can straddle two cache lines.
+    raw = X.view(np.uint8)
     for first in range(0, len(rows), batch_size):
         stop = min(first + batch_size, len(rows))
         for k in range(first, stop):
-            soon = np.int64(rows[min(k + _AHEAD, len(rows) - 1)]) * d
-            prefetch(X, soon)
-            prefetch(X, soon + min(d - 1, 8))
+            soon = np.int64(rows[min(k + _AHEAD, len(rows) - 1)]) * 8 * d
+            prefetch(raw, soon)
+            prefetch(raw, soon + min(8 * d - 1, 64))
             i, error = np.uint64(rows[k]), one * u[d]
             for j in range(d):
                 error += (X[i, j] - centre[j]) * u[j]
