@@ -3,6 +3,7 @@
 import logging
 from contextlib import contextmanager
 
+import dask
 from distributed import Client, LocalCluster
 
 
@@ -19,3 +20,14 @@ def workers(count, **settings):
     )
     with cluster, Client(cluster) as client:
         yield client
+
+
+@contextmanager
+def running(place, count):
+    """Run on "threads", or on a "cluster" of workers. Give its client, if any."""
+    if place == "cluster":
+        with workers(count) as client:
+            yield client
+    else:
+        with dask.config.set(num_workers=count):
+            yield None

@@ -18,7 +18,6 @@ import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
-from distributed import Client
 from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as k
@@ -29,6 +28,7 @@ from daskgp import DistributedExactGPRegressor
 from ._fits import sharing
 from ._harness import Run, best_time, options, print_table, print_targets, steady_time
 from ._peers import NOISE, sklearn_kernel
+from ._workers import workers
 
 QUERIES, LOOP, DRAWN = 200, 5, 5000
 CELL_SECONDS = 0.006  # A call runs for about this long, and at least three times.
@@ -101,13 +101,11 @@ def _inline():
         yield
 
 
-def _cluster():
-    return Client(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    )
-
-
-BACKENDS = {"inline": _inline, "threads": contextlib.nullcontext, "cluster": _cluster}
+BACKENDS = {
+    "inline": _inline,
+    "threads": contextlib.nullcontext,
+    "cluster": lambda: workers(2),
+}
 CALLS = [
     "fit",
     "learn",

@@ -12,7 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from daskgp import ParallelSGDRegressor
 
 from ._harness import Run, print_table, print_targets
-from .linear_common import as_frame, gaussian, household, parts_option, timed, workers
+from ._workers import running, workers
+from .linear_common import as_frame, gaussian, household, parts_option, timed
 
 OURS, SCALED_SGD = "ParallelSGDRegressor", "StandardScaler + SGDRegressor"
 MODELS = {
@@ -43,7 +44,7 @@ def in_memory(name, X, y, container=np.asarray, repeats=REPEATS):
 
 
 def from_frame(X, y, place, **parameters):
-    with workers(place, 2):
+    with running(place, 2):
         features, target = as_frame(X, y, PARTITIONS)
         model = MODELS[OURS]().set_params(**parameters)
         seconds, model = timed(lambda: model.fit(features, target), REPEATS)
@@ -51,7 +52,7 @@ def from_frame(X, y, place, **parameters):
 
 
 def numpy_to_cluster(X, y):
-    with workers("cluster", 2):
+    with workers(2):
         return in_memory(OURS, X, y)
 
 
@@ -68,7 +69,7 @@ def incremental(X, y, passes):
             model.partial_fit(scaled, labels)
         return make_pipeline(scaler, model.estimator_)
 
-    with workers("cluster", 2):
+    with workers(2):
         features, target = as_frame(X, y, PARTITIONS)
         seconds, model = timed(fit, REPEATS)
         scaled = (X - model[0].mean_) / model[0].scale_
@@ -83,7 +84,7 @@ def dask_ml_linear(X, y, solver):
         return LinearRegression(solver=solver).fit(*arrays)
 
     warnings.simplefilter("ignore")
-    with workers("cluster", 2):
+    with workers(2):
         features, target = as_frame(X, y, PARTITIONS)
         seconds, model = timed(fit, REPEATS)
     return row(seconds, model, X @ model.coef_ + model.intercept_, y)

@@ -1,8 +1,6 @@
 """What the linear benchmarks share: data, places to run, and timing of fits."""
 
-import logging
 import warnings
-from contextlib import contextmanager
 from pathlib import Path
 
 import dask
@@ -11,7 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from distributed import Client, LocalCluster, wait
+from distributed import wait
 from sklearn.preprocessing import OneHotEncoder
 
 from ._data import locate
@@ -53,21 +51,6 @@ def zipf(n=2_000_000, d=5_000_000, width=10):
     X = scipy.sparse.csr_array((np.ones(n * width), columns, starts), shape=(n, d))
     X.sum_duplicates()
     return X, X @ random.normal(size=d) + random.normal(size=n)
-
-
-@contextmanager
-def workers(place, count):
-    """Run on "threads" or a "cluster" of one-thread processes. Yield its client."""
-    if place == "threads":
-        with dask.config.set(num_workers=count):
-            yield None
-        return
-    options = {"dashboard_address": None, "silence_logs": logging.ERROR}
-    with (
-        LocalCluster(n_workers=count, threads_per_worker=1, **options) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
 
 
 def timed(fit, repeats=3):

@@ -10,7 +10,8 @@ from sklearn.metrics import mean_squared_error
 from daskgp import ParallelSGDRegressor
 
 from ._harness import Run, print_table, print_targets
-from .linear_common import household, parts_option, spread, timed, workers
+from ._workers import running
+from .linear_common import household, parts_option, spread, timed
 
 COPIES = [1, 2, 3, 4, 5]
 PARTITIONS = [4, 8, 16, 32, 64]
@@ -25,7 +26,7 @@ def fit(X, y, **parameters):
 def by_rows(X, y, place, count):
     """Time 1 to 5 copies of the data, in a partition for each worker."""
     seconds, errors = [], []
-    with workers(place, count) as client:
+    with running(place, count) as client:
         for copies in COPIES:
             data = np.tile(X, (copies, 1)), np.tile(y, copies)
             if client:

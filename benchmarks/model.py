@@ -1,6 +1,6 @@
 """A model of large clusters, from the real task graphs, checked against small runs.
 
-Run ``benchmarks.cluster``, ``.network`` and ``.large`` first, for the check.
+Run ``benchmarks.cluster`` and ``benchmarks.network`` first, for the check.
 """
 
 import json

@@ -10,13 +10,13 @@ from sklearn.linear_model import Ridge, SGDRegressor
 from daskgp import ParallelSGDRegressor
 
 from ._harness import Run, print_table, print_targets
+from ._workers import workers
 from .linear_common import (
     household,
     movielens,
     parts_option,
     spread,
     timed,
-    workers,
     zipf,
 )
 
@@ -116,7 +116,7 @@ def sent_by_worker(dask_worker):
 
 def on_cluster(X, y, alpha, repeats, **parameters):
     """Time a fit, and then count the bytes that one more sends."""
-    with workers("cluster", 2) as client:
+    with workers(2) as client:
         data = [spread(client, array, PARTITIONS) for array in (X, y)]
         work = partial(fit, *data, alpha, **parameters)
         work()  # Loads the compiled loops.

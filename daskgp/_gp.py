@@ -16,7 +16,8 @@ from . import _inputs as inputs
 from ._inference.process import Process
 from ._inference.quantities import Slopes, Terms, Value
 from ._model import Model
-from ._parameters import check_count, check_parameters, check_size, check_theta
+from ._parameters import check_parameters, check_size, check_theta
+from ._rules import COUNT
 from ._runtime import reporting, stage
 from ._scaling import TargetScaling
 from ._selection.subsets import Subsets
@@ -243,7 +244,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         include_noise: bool = True,
     ) -> Any:
         """Draw functions, as an array of shape (n_queries[, n_targets], n_samples)."""
-        check_count(n_samples, "n_samples")
+        COUNT.check(n_samples, "n_samples")
         queries, random = self._queries(X), check_random_state(random_state)
         process = self._process(queries)
         value = Value(process.covariance, include_noise)

@@ -1,6 +1,5 @@
 """Data-parallel linear regression."""
 
-import numbers
 import warnings
 from typing import Any, Self
 
@@ -20,19 +19,34 @@ from ._inputs import (
     require_same_features,
     with_predictions,
 )
+from ._rules import AUTO, COUNT, FLAG, NONE, VERBOSE, check_all, number, one_of
 from ._runtime import reporting
 from ._state import SavedState
 from ._typing import Array
 
-_CHOICES = {
-    "penalty": (None, "l2"),
-    "fit_intercept": (True, False),
-    "learning_rate": ("adaptive", "constant", "invscaling"),
-    "shuffle": (True, False),
-    "warm_start": (True, False),
-    "parameter_management": _sgd.POLICIES,
-    "sampling": ("auto", *_sgd.LEVELS),
+_RULES = {
+    "penalty": one_of(None, "l2"),
+    "alpha": number(0),
+    "fit_intercept": FLAG,
+    "max_iter": COUNT,
+    "tol": number(0) | NONE,
+    "learning_rate": one_of("adaptive", "constant", "invscaling"),
+    "eta0": number(1e-100) | AUTO,
+    "shuffle": FLAG,
+    "warm_start": FLAG,
+    "verbose": VERBOSE,
+    "n_partitions": COUNT | AUTO,
+    "batch_size": COUNT,
+    "sync_every": COUNT | AUTO,
+    "parameter_management": one_of(*_sgd.POLICIES),
+    "sampling": one_of("auto", *_sgd.LEVELS),
+    "sample_reuse": COUNT,
 }
+
+
+def _given(value: Any, kind: type) -> Any:
+    """Return a checked parameter as a plain number, or None if it is None or "auto"."""
+    return None if isinstance(value, str | None) else kind(value)
 
 
 class ParallelSGDRegressor(RegressorMixin, SavedState):
@@ -287,45 +301,27 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
                 "are variance-reduced, so they converge without shrinking. Use the "
                 "default, 'adaptive'."
             )
-        for name, choices in _CHOICES.items():
-            value = getattr(self, name)
-            if not (np.ndim(value) == 0 and value in choices):
-                raise ValueError(f"{name} must be one of {choices}. Got {value!r}.")
+        check_all(self, _RULES)
         if not self.shuffle and self.sampling not in ("auto", "local"):
             raise ValueError(
                 f"sampling={self.sampling!r} draws rows at random, so it cannot keep "
                 "their order. Use shuffle=True or sampling='local'."
             )
-        alpha = self._number("alpha", float, 0)
         return _sgd.Settings(
-            alpha=alpha if self.penalty else 0.0,
+            alpha=float(self.alpha) if self.penalty else 0.0,
             fit_intercept=bool(self.fit_intercept),
-            max_iter=self._number("max_iter", int, 1),
-            tol=self._number("tol", float, 0, None),
+            max_iter=int(self.max_iter),
+            tol=_given(self.tol, float),
             learning_rate=self.learning_rate,
-            eta0=self._number("eta0", float, 1e-100, "auto"),
+            eta0=_given(self.eta0, float),
             shuffle=bool(self.shuffle),
             seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
-            n_partitions=self._number("n_partitions", int, 1, "auto"),
-            batch_size=self._number("batch_size", int, 1),
-            sync_every=self._number("sync_every", int, 1, "auto"),
+            n_partitions=_given(self.n_partitions, int),
+            batch_size=int(self.batch_size),
+            sync_every=_given(self.sync_every, int),
             parameter_management=self.parameter_management,
             sampling=self.sampling,
-            sample_reuse=self._number("sample_reuse", int, 1),
-        )
-
-    def _number(self, name: str, kind: type, least: float, *special: Any) -> Any:
-        """Return a checked numeric parameter, or None for its special value."""
-        value = getattr(self, name)
-        if isinstance(value, numbers.Integral if kind is int else numbers.Real):
-            if least <= float(value) < np.inf:
-                return kind(value)
-        elif np.ndim(value) == 0 and value in special:
-            return None
-        number = "an integer" if kind is int else "a finite number"
-        other = "".join(f", or {choice!r}" for choice in special)
-        raise ValueError(
-            f"{name} must be {number} from {least} up{other}. Got {value!r}."
+            sample_reuse=int(self.sample_reuse),
         )
 
     def _essentials(self) -> dict[str, Any]:

@@ -26,9 +26,7 @@ class Model:
     process: Process
     log_likelihood: float
     jitter: float
-    floor: (
-        Array | None
-    )  # What ``alpha`` and the jitter add to a new row, for each target.
+    floor: Array | None  # What ``alpha`` and the jitter add to a new row, by target.
     n_learned: int  # Rows when the hyperparameters were learned, or 0 if they were not.
     is_flat: bool  # Whether y had one dimension.
 

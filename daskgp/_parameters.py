@@ -1,8 +1,6 @@
 """Checks of the GP estimator's parameters."""
 
 import math
-from collections.abc import Callable
-from numbers import Integral, Real
 from os import PathLike
 from typing import Any
 
@@ -10,87 +8,53 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from ._inputs import is_lazy, materialise
+from ._rules import (
+    AUTO,
+    COUNT,
+    FLAG,
+    NONE,
+    VERBOSE,
+    Rule,
+    check_all,
+    integer,
+    number,
+    one_of,
+)
 from ._selection.subsets import Subsets
 from ._typing import Array
 from .linalg._factor import require_room
 
-
-def _word(value: Any, *words: str) -> bool:
-    return isinstance(value, str) and value in words
-
-
-def _flag(value: Any) -> bool:
-    return isinstance(value, bool | np.bool_)
-
-
-def _count(value: Any, least: int) -> bool:
-    return isinstance(value, Integral) and not _flag(value) and int(value) >= least
-
-
-_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "kernel": (
-        lambda v: v is None or isinstance(v, Kernel),
-        "None or an instance of a scikit-learn kernel, such as RBF()",
-    ),
-    "optimizer": (
-        lambda v: v is None or callable(v) or _word(v, "fmin_l_bfgs_b"),
-        "'fmin_l_bfgs_b', a callable or None",
-    ),
-    "n_restarts_optimizer": (lambda v: _count(v, 0), "an integer, at least 0"),
-    "normalize_y": (lambda v: _flag(v) or _word(v, "auto"), "True, False or 'auto'"),
-    "copy_X_train": (_flag, "True or False"),
-    "n_targets": (lambda v: v is None or _count(v, 1), "None or a positive integer"),
-    "init": (
-        lambda v: (
-            isinstance(v, Subsets) or _word(v, "auto", "local", "subsets", "kernel")
-        ),
-        "'auto', 'local', 'subsets', 'kernel' or a daskgp.Subsets",
-    ),
-    "max_iter": (lambda v: v is None or _count(v, 0), "None or an integer, at least 0"),
-    "tol": (
-        lambda v: (
-            _word(v, "auto") or (isinstance(v, Real) and 0 <= float(v) < math.inf)
-        ),
-        "'auto' or a number of nats, at least 0",
-    ),
-    "trend": (
-        lambda v: v is None or callable(v) or _word(v, "constant", "linear"),
-        "None, 'constant', 'linear' or a callable that gives basis columns",
-    ),
-    "log_prior": (lambda v: v is None or callable(v), "None or a function of theta"),
-    "checkpoint": (
-        lambda v: v is None or isinstance(v, str | PathLike),
-        "None or a path",
-    ),
-    "warm_start": (_flag, "True or False"),
-    "block_size": (
-        lambda v: _word(v, "auto") or _count(v, 1),
-        "'auto' or a positive integer",
-    ),
-    "verbose": (
-        lambda v: _word(v, "auto") or _flag(v) or _count(v, 0),
-        "True, False or 'auto'",
-    ),
+_KERNEL = Rule(
+    lambda v: isinstance(v, Kernel),
+    "an instance of a scikit-learn kernel, such as RBF()",
+)
+_SUBSETS = Rule(lambda v: isinstance(v, Subsets), "a daskgp.Subsets")
+_RULES = {
+    "kernel": _KERNEL | NONE,
+    "optimizer": one_of("fmin_l_bfgs_b", None) | Rule(callable, "a callable"),
+    "n_restarts_optimizer": integer(0),
+    "normalize_y": FLAG | AUTO,
+    "copy_X_train": FLAG,
+    "n_targets": COUNT | NONE,
+    "init": one_of("auto", "local", "subsets", "kernel") | _SUBSETS,
+    "max_iter": integer(0) | NONE,
+    "tol": number(0) | AUTO,
+    "trend": one_of(None, "constant", "linear") | Rule(callable, "a basis function"),
+    "log_prior": Rule(callable, "a function of theta") | NONE,
+    "checkpoint": Rule(lambda v: isinstance(v, str | PathLike), "a path") | NONE,
+    "warm_start": FLAG,
+    "block_size": COUNT | AUTO,
+    "verbose": VERBOSE,
 }
 
 
 def check_parameters(estimator: Any) -> None:
     """Raise ``ValueError`` for the first parameter that is not valid."""
-    for name, (is_valid, expected) in _RULES.items():
-        if not is_valid(value := getattr(estimator, name)):
-            raise ValueError(
-                f"The {name!r} parameter must be {expected}. Got {value!r}."
-            )
+    check_all(estimator, _RULES)
     if estimator.checkpoint is not None and callable(estimator.optimizer):
         raise ValueError(
             "A checkpoint cannot resume a callable optimizer. Drop one of them."
         )
-
-
-def check_count(value: Any, name: str) -> None:
-    """Raise ``ValueError`` unless the value is a positive integer."""
-    if not _count(value, 1):
-        raise ValueError(f"{name} must be a positive integer. Got {value!r}.")
 
 
 def check_theta(theta: Any, size: int) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from dask.utils import format_bytes, format_time
 
-from ._parameters import check_count
+from ._rules import COUNT
 from ._runtime import current_backend
 from ._runtime.room import Room
 from .linalg._factor import arrange, factor_bytes
@@ -69,8 +69,8 @@ def plan(n_samples: int, n_features: int, *, learn: bool = True) -> Plan:
     -------
     Plan
     """
-    check_count(n_samples, "n_samples")
-    check_count(n_features, "n_features")
+    COUNT.check(n_samples, "n_samples")
+    COUNT.check(n_features, "n_features")
     n, backend = int(n_samples), current_backend()
     room = Room.on(backend, factor_bytes(n) * (2 if learn else 1))
     runner, rows = arrange(n, None)

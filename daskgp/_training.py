@@ -29,9 +29,7 @@ from .linalg._factor import room_for_factors
 
 _DEFAULT_ALPHA = 1e-10  # scikit-learn's, in the model's units.
 _GROWTH = 10  # Rows may grow this many times before learned values count as stale.
-_QUICK_ROWS = (
-    640  # Up to here a fit is too short to be worth checking its kernel first.
-)
+_QUICK_ROWS = 640  # Up to here a fit is too short to check its kernel first.
 ALPHA_PER_ROW = (
     "partial_fit cannot tell what alpha the new rows have if it was given per row. Fit "
     "with a scalar alpha, and pass noise_variance with the rows."
@@ -164,9 +162,8 @@ def train(
     with _explaining(kernel, X, at_once=len(X) > _QUICK_ROWS):
         problem = Problem(Covariance.of(kernel, X), X, Y, noise, span, block_size)
     learns = parameters.optimizer is not None and len(problem.covariance.roles) > 0
-    learns = learns and not (
-        normalize and len(X) == 1
-    )  # One row has no spread to learn.
+    # One row has no spread to learn.
+    learns = learns and not (normalize and len(X) == 1)
     if learns:
         is_warm = parameters.warm_start and previous is not None
         start = _start(kernel, given, parameters.kernel_ if is_warm else None)

@@ -130,6 +130,7 @@ def test_bad_weights_are_refused(weights, message):
         {"parameter_management": "relocate"},
         {"sampling": "conform", "shuffle": False},
         {"sample_reuse": 0},
+        {"verbose": "loud"},
     ],
 )
 def test_a_bad_parameter_is_named(parameters):

@@ -9,7 +9,7 @@ from .._runtime import Ref
 from .._typing import Array
 from ..kernels._covariance import Covariance
 from ..linalg import _tiles as tiles
-from ..linalg._graphs import Window
+from ..linalg._window import Window
 from .matrix import share_rows
 from .solution import Solution
 
@@ -80,9 +80,8 @@ def gradient(solution: Solution) -> Array:
     graph = triangle.graph
     X = share_rows(graph, solution.K.X, built.rows)
     low_rank = solution.alpha / math.sqrt(n_targets)
-    if (
-        trend := solution.trend()
-    ):  # The restricted likelihood has K^-1 - G G^T for K^-1.
+    # The restricted likelihood has K^-1 - G G^T for K^-1.
+    if trend := solution.trend():
         low_rank = np.hstack([low_rank, trend.G])
     U = share_rows(graph, low_rank, built.rows)
     window = Window(graph)

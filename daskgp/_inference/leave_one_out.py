@@ -5,7 +5,7 @@ import numpy as np
 from .._jit import compiled
 from .._typing import Array
 from ..linalg import _tiles as tiles
-from ..linalg._graphs import Window
+from ..linalg._window import Window
 from .solution import Solution
 
 

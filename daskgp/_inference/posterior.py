@@ -8,9 +8,10 @@ import numpy as np
 from .._runtime import Ref, identity
 from .._typing import Array
 from ..linalg import _tiles as tiles
-from ..linalg._graphs import Triangle, Window
+from ..linalg._graphs import Triangle
 from ..linalg._layout import cut
 from ..linalg._sums import Term, chain
+from ..linalg._window import Window
 from .matrix import share_rows
 from .quantities import Value
 

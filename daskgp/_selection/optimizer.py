@@ -192,9 +192,8 @@ def ascend(
             pairs = [*pairs, (s, y)][-_MEMORY:] if s @ H @ s < _FAR else []
         last, B = (theta, g), _corrected(H, pairs)
         trial, expected, d = _propose(B, g, theta, space, powers, radius)
-        if (
-            expected < tol
-        ):  # It may be only the box, or an old correction, that says so.
+        # It may be only the box, or an old correction, that promises so little.
+        if expected < tol:
             radius, B, pairs = _LARGEST_RADIUS, H, []
             trial, expected, d = _propose(B, g, theta, space, powers, radius)
         while True:

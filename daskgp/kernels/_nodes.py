@@ -31,9 +31,7 @@ class Scales(NamedTuple):
 
     X: Array  # Some of the rows.
     spread: Array  # Each feature's standard deviation, and 0 where it has none.
-    fine: (
-        Array  # The same, or less where outliers or long gaps make up nearly all of it.
-    )
+    fine: Array  # The same, or less where outliers or gaps make up nearly all of it.
     variance: float  # The part of y's mean square that this node should explain.
     reach: float = 1.0  # Length scales as a multiple of the usual guess.
 

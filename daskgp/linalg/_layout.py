@@ -62,9 +62,8 @@ class Layout:
 
     def owner(self, i: int, j: int) -> int:
         """Return the worker that keeps tile (i, j)."""
-        if (
-            i == j
-        ):  # Solves gather here, and the grid's diagonal has few of the workers.
+        # Solves gather on the diagonal, where the grid has few of the workers.
+        if i == j:
             return _snake(self._n_tiles - 1 - i, self._n_owners)
         group = _snake(j, self._n_owners) % self.n_groups
         members = range(group, self._n_owners, self.n_groups)
