@@ -196,7 +196,14 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         """
         resume = self.warm_start and hasattr(self, "coef_")
         solution, fitted = self._solve(X, y, sample_weight, resume, None)
-        if not solution.converged and self.tol is not None:
+        if solution.is_swamped:
+            warnings.warn(
+                "A few rows hold values so huge that rounding hides the other rows, which "
+                "may be fitted poorly. Drop or mend the rows that hold sentinel values.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        elif not solution.converged and self.tol is not None:
             warnings.warn(
                 f"The loss was not within tol={self.tol} of its minimum after "
                 f"max_iter={self.max_iter} epochs. Raise max_iter, drop any rows of huge "
@@ -225,7 +232,8 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         losses = list(getattr(self, "loss_curve_", ()))
         if solution.losses:
             losses.append(solution.first_loss)
-        self._commit(fitted | {"loss_curve_": losses})
+        if resume or solution.losses:
+            self._commit(fitted | {"loss_curve_": losses})
         return self
 
     def predict(self, X: Any) -> Any:

@@ -265,6 +265,46 @@ def test_sentinels_beyond_double_precision_are_not_taken_for_convergence(contain
         fit(container(X), y, max_iter=30)
 
 
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize(
+    ("sentinel", "dtype"), [(1e15, float), (9.96921e36, float), (1e10, np.float32)]
+)
+def test_sentinels_that_hide_the_other_rows_draw_a_warning(sentinel, dtype, container):
+    X, y = plain_problem(1000)
+    X[5, 0] = sentinel
+    X = X.astype(dtype)
+    assert excess(fit(container(X), y), X.astype(float), y) < 1e-4
+    X[5] = sentinel
+    with pytest.warns(ConvergenceWarning, match="sentinel"):
+        fit(container(X), y, max_iter=30)
+
+
+@pytest.mark.parametrize("kind", ["narrow", "wide", "sparse"])
+@pytest.mark.parametrize("coarse", ["latitude", "quarter"])
+def test_a_coarse_column_does_not_end_the_search_in_finer_ones(coarse, kind):
+    random, n = np.random.default_rng(0), 3000
+    start, duration = 1.7e9 + random.uniform(0, 3e7, n), random.exponential(10, n)
+    column = {
+        "latitude": random.normal(40.7, 0.03, n).astype(np.float32),
+        "quarter": 2020 + random.integers(0, 8, n) / 4,
+    }[coarse]
+    others = random.normal(size=(n, 130 * (kind == "wide")))
+    X = np.c_[start, start + duration, column, others]
+    y = duration / 10 + 0.1 * random.normal(size=n)
+    model = fit(scipy.sparse.csr_array(X) if kind == "sparse" else X, y)
+    assert excess(model, X, y) < 1e-3
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_sparse_timestamp_beside_short_decimals_is_no_constant(method):
+    random = np.random.default_rng(0)
+    X = np.c_[random.integers(1, 11, 1500) / 10, random.uniform(0, 60, 1500) + 1.7e9]
+    X[:, 0] = X[:, 0].astype(np.float32)
+    y = X[:, 0] + (X[:, 1] - 1.7e9) / 20 + 0.1 * random.normal(size=1500)
+    model = ParallelSGDRegressor(random_state=0)
+    assert excess(getattr(model, method)(scipy.sparse.csr_array(X), y), X, y) < 0.01
+
+
 @pytest.mark.parametrize("d", [2, 150])
 def test_a_feature_in_the_sixth_digit_is_found(d):
     X, y = plain_problem(2000, d)

@@ -7,7 +7,14 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from daskgp import ParallelSGDRegressor
-from tests.sgd.problems import dense_problem, excess, fit, plain_problem, skewed_problem
+from tests.sgd.problems import (
+    dense_problem,
+    excess,
+    fit,
+    long_tailed_problem,
+    plain_problem,
+    skewed_problem,
+)
 
 CONTAINERS = pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
 
@@ -74,6 +81,26 @@ def test_an_outlier_in_the_first_batch_after_a_fit(container):
     X[1050] = [9999, 0, 0]
     model = fit(container(X[:1000]), y[:1000])
     assert excess(stream(container(X[1000:]), y[1000:], 100, model), X, y) < 0.1
+
+
+@CONTAINERS
+@pytest.mark.parametrize("batch", [1, 10, 100])
+def test_small_values_do_not_wreck_a_sparse_fit(batch, container):
+    X, y = long_tailed_problem()
+    model = fit(scipy.sparse.csr_array(X[:2000]), y[:2000], n_partitions=2)
+    new = slice(2000, 2000 + min(20 * batch, 200))
+    assert excess(stream(container(X[new]), y[new], batch, model), X, y) < 0.2
+
+
+def test_a_stream_after_a_one_hot_fit_goes_on_as_after_a_first_batch():
+    X, y = skewed_problem(3000, 200)
+    X.data[:] = 1.0
+    first = ParallelSGDRegressor(random_state=0).partial_fit(X[:2000], y[:2000])
+    fitted = fit(X[:2000], y[:2000], n_partitions=3)
+    fitted.coef_, fitted.intercept_ = first.coef_, first.intercept_
+    for model in (first, fitted):
+        stream(X[2000:], y[2000:], 100, model.set_params(n_partitions=1))
+    assert_allclose(fitted.predict(X), first.predict(X), atol=0.02)
 
 
 @CONTAINERS
@@ -158,7 +185,7 @@ def test_a_batch_without_rows_or_weight_changes_nothing(n_rows, container):
     plain, model = (ParallelSGDRegressor(random_state=0) for _ in range(2))
     for rows in (slice(300), slice(300, None)):
         model.partial_fit(container(X[:n_rows]), y[:n_rows], np.zeros(n_rows))
-        assert model.n_iter_ == 0
+        assert hasattr(model, "coef_") == hasattr(plain, "coef_")
         for each in (plain, model):
             each.partial_fit(container(X[rows]), y[rows])
     assert_array_equal(model.predict(X), plain.predict(X))

@@ -135,7 +135,7 @@ class DenseRows:
             target=target,
             columns=columns,
             precision=precision(self.X),
-            bulk=bulk(self.X, columns.variance),
+            bulk=bulk(self.X, columns.variance, self.y, target.variance),
             scatter=scatter(self.X, self.weights, columns.mean),
         )
 

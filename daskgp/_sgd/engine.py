@@ -14,7 +14,7 @@ import functools
 import math
 import operator
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,7 @@ class Solution:
     first_loss: float = math.nan
     losses: list[float] = field(default_factory=list)
     converged: bool = True
+    is_swamped: bool = False  # By rows of huge values.
     hot_keys: Array = field(default_factory=lambda: np.empty(0, int))
     parameter_bytes: int = 0
     row_bytes: int = 0
@@ -70,6 +71,13 @@ def _weights(keys: Array, shard: Shard) -> tuple[Array, Array]:
         return keys, shard.w
     nonzero = np.flatnonzero(shard.w)
     return keys[nonzero], shard.w[nonzero]
+
+
+def _masses(keys: Array, shard: Shard, single: float) -> tuple[Array, Array]:
+    """Return the mean squares of a home's keys, but for the many that are ``single``."""
+    found = np.flatnonzero(shard.per_mass)
+    found = found[np.abs(shard.per_mass[found] * single - 1) > 1e-6]
+    return keys[found], 1 / shard.per_mass[found]
 
 
 def _count_rounds(data: Chunks, sync_every: int | None) -> int:
@@ -271,10 +279,21 @@ class _Fit:
 
     def finish(self, losses: list[float], converged: bool) -> Solution:
         """Fetch the weights from their homes."""
-        flow, scaling = self._flow, self._scaling
-        weights = self._home.light("weights", _weights, self._keys, self._shards)
+        flow, scaling, history = self._flow, self._scaling, self._scaling.history
+        homes = self._keys, self._shards
+        weights, masses = self._home.light("weights", _weights, *homes), []
+        if typical := scaling.typical_square:
+            # A stream treats a key that it has not seen as if one typical row held it.
+            single = typical / history.n_rows
+            masses = self._home.light("masses", _masses, *homes, single)
         hot = self._policy.hot_keys()
-        found = flow.run([*weights, *hot, *self._plan.traffic])
+        found = flow.run([*masses, *weights, *hot, *self._plan.traffic])
+        if masses:
+            keys, mass = map(np.concatenate, zip(*found[: len(masses)], strict=True))
+            order = np.argsort(keys, kind="stable")
+            order = order[keys[order] < scaling.n_features]
+            history = history.with_masses(keys[order], mass[order], typical)
+        found = found[len(masses) :]
         w = np.zeros(scaling.n_features + 1)
         for keys, values in found[: len(weights)]:
             w[keys] = values
@@ -285,7 +304,7 @@ class _Fit:
             first_loss=self.loss,
             losses=losses,
             converged=converged,
-            history=scaling.history,
+            history=history,
             hot_keys=hot_keys[: np.searchsorted(hot_keys, scaling.n_features)],
             parameter_bytes=self._parameter_bytes + sent,
             row_bytes=self._row_bytes,
@@ -338,12 +357,13 @@ def solve(
         expects_more = not follows and len(losses) + 1 < max_iter
         fit.epoch(len(losses), step.eta, search, expects_more)
         losses.append(search.loss)
-        if search.is_exact:
-            return fit.finish(losses, True)
+        if converged := search.is_exact:
+            break
         step.review(search, len(losses))
         if follows:
             converged = search.gain <= _FAR_OFF * (search.loss + search.gain)
         elif tol is not None:
             search.observe(fit.sizes())
             converged = search.is_exact or search.is_within(tol)
-    return fit.finish(losses, converged)
+    bulk = min(summary.bulk for summary in data.summaries)
+    return replace(fit.finish(losses, converged), is_swamped=landscape.hides(bulk))

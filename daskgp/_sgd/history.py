@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .._typing import Array
-from .loops import NOTHING
 from .problem import Moments, look_up, pooled
 
 
@@ -13,9 +12,8 @@ from .problem import Moments, look_up, pooled
 class History:
     """The weight, mean and variance of the stored values of each of ``keys``.
 
-    Dense rows store every value. ``unrecorded`` is the weight of the rows that a
-    sparse ``fit`` saw: it records only their nearly full columns, because fetching
-    the others would cost as much as an epoch's merges.
+    Dense rows store every value. ``unrecorded`` is the weight of earlier rows of whose
+    columns nothing is known, which only a sparse model saved in format 1 has.
     """
 
     n_rows: int = 0
@@ -31,7 +29,7 @@ class History:
         return History(
             columns.n_rows,
             columns.weight,
-            0.0 if keys is None else columns.weight,
+            0.0,
             np.arange(len(weights)) if keys is None else keys,
             np.array([weights, columns.mean, columns.variance]),
         )
@@ -41,8 +39,22 @@ class History:
         n_rows: int, weight: float, mean: Array, variance: Array
     ) -> "History":
         """Return the history of an old model, which has no moments if it is sparse."""
-        keys = None if len(mean) else NOTHING.astype(np.int64)
-        return History.of_columns(Moments(n_rows, weight, mean, variance), keys)
+        history = History.of_columns(Moments(n_rows, weight, mean, variance))
+        return history if len(mean) else replace(history, unrecorded=weight)
+
+    def with_masses(self, keys: Array, mass: Array, typical: float) -> "History":
+        """Add sorted keys of which only the mean square over all the rows is known.
+
+        Fetching their counts too would cost a fit another merge. They are taken to hold
+        values of the ``typical`` square, which is right for one-hot columns.
+        """
+        with np.errstate(over="ignore"):
+            share = np.maximum(np.minimum(mass / typical, 1.0), 1 / self.n_rows)
+        guess = np.array([share * self.weight, np.zeros(len(keys)), mass / share])
+        known = union(keys, self.keys)
+        moments = guess if len(known) == len(keys) else look_up(known, keys, guess)
+        moments[:, np.searchsorted(known, self.keys)] = self.moments
+        return replace(self, keys=known, moments=moments)
 
     def at(self, keys: Array) -> "History":
         """Return the history of other sorted keys, with no weight for the new ones."""

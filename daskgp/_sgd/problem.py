@@ -85,6 +85,7 @@ class Summary:
     bulk: float
     scatter: Array
     sum_of_squares: float = 0.0  # Of the stored values, if sparse.
+    typical_size: float = 0.0  # Their median magnitude, if there are any.
     nearly_full: tuple[int, ...] = ()
 
 

@@ -19,7 +19,9 @@ _NARROW = 128  # The most columns whose flatness is measured.
 _ASSUMED_FLATNESS = 1e-12  # Columns that agree to six digits.
 _WHOLE, _SINGLE, _DOUBLE = range(3)  # Each holds the values of those before it.
 _SUMMED = 64 * np.finfo(float).eps  # The error of a mean.
-_COARSEST = 1e-8  # Lest one coarse column end the search in all the others.
+# Rounding's share of a column's variance. It is larger the farther the mean is from 0.
+_ORDINARY, _COARSEST = 4 * float(np.finfo(np.float32).eps) ** 2, 1e-8
+_FLAT = 1e-13  # A measured curvature below this is itself rounding.
 _SIGNIFICANT = 10.0  # Times the squared gradient that rounding errors cause by chance.
 
 
@@ -31,9 +33,18 @@ def precision(X: Array) -> Array:
     """Say which type each column's values seem to have had, whatever they have now."""
     sample = X[:: _stride(X)]
     with np.errstate(over="ignore"):
-        is_single = (sample.astype(np.float32) == sample).all(axis=0)
+        single = sample.astype(np.float32)
+    is_single = (single == sample).all(axis=0)
     is_whole = ((sample == np.rint(sample)) & (np.abs(sample) < 2**24)).all(axis=0)
+    # Halves and quarters leave the last bits empty, as rounding would not.
+    is_whole |= is_single & ~(single.view(np.uint32) & 15).any(axis=0)
     return np.where(is_whole, _WHOLE, np.where(is_single, _SINGLE, _DOUBLE))
+
+
+def scattered(values: Array) -> Array:
+    """Return a sample of a sparse matrix's values. A stride could stay in one column."""
+    places = np.arange(min(_SAMPLE, len(values))) * (5**0.5 - 1) / 2 % 1
+    return values[(places * len(values)).astype(int)]
 
 
 def epsilon(summaries: Sequence[Summary]) -> Array:
@@ -47,15 +58,19 @@ def varies(mean: Array, variance: Array, eps: Array) -> Array:
     return np.sqrt(variance) > np.maximum(2 * eps, _SUMMED) * np.abs(mean)
 
 
-def bulk(X: Array, variance: Array) -> float:
-    """Estimate the least part of a column's variance that its ordinary rows have."""
-    sample = np.sort(X[:: _stride(X, 32)], axis=0)
+def bulk(X: Array, variance: Array, y: Array, y_variance: Array) -> float:
+    """Estimate how little of their variance two columns can have in their ordinary rows.
+
+    Rows of sentinels make such columns nearly equal. The target counts as a column.
+    """
+    stride = _stride(X, 32)
+    sample = np.sort(np.column_stack([X[::stride], y[::stride]]), axis=0)
     if len(sample) < 4:
         return 1.0
     with np.errstate(over="ignore", invalid="ignore"):
         spread = sample[len(sample) * 3 // 4] - sample[len(sample) // 4]
-        shares = spread**2 * reciprocal(variance)
-    return float(shares[shares > 0].min(initial=1.0))
+        shares = spread**2 * reciprocal(np.append(variance, y_variance))
+    return float(np.sort(np.append(shares[shares > 0], [1.0, 1.0]))[1])
 
 
 def scatter(X: Array, weights: Array, mean: Array) -> Array:
@@ -70,24 +85,36 @@ def scatter(X: Array, weights: Array, mean: Array) -> Array:
         return stride * (sample.T @ sample)
 
 
-def flatness(summaries: Sequence[Summary], frame: Frame, alpha: float) -> float:
-    """Estimate the objective's least curvature on the scaled data, or 0 if too small."""
-    if not summaries[0].scatter.size:
-        # A row of sentinels leaves the columns differing only in the other rows.
-        return min(_ASSUMED_FLATNESS, *(summary.bulk for summary in summaries))
+def _curvatures(
+    summaries: Sequence[Summary], frame: Frame, alpha: float
+) -> tuple[Array, Array]:
+    """Return the scaled objective's principal curvatures, and their directions."""
     used = np.flatnonzero(frame.mass[:-1] > 1e-300)
     weights = np.array([summary.columns.weight for summary in summaries])
     offsets = np.array([summary.columns.mean for summary in summaries]) - frame.centre
+    directions = np.zeros((len(frame.centre), len(used)))
     with one_blas_thread():
         total = sum(s.scatter for s in summaries) + offsets.T * weights @ offsets
         H = total[np.ix_(used, used)] / weights.sum() + alpha * np.eye(len(used))
         scale = (frame.mass[used] + alpha) ** -0.5
         H = scale[:, None] * H * scale
-        least = np.linalg.eigvalsh(H).min(initial=1.0) if np.isfinite(H).all() else 0.0
-    return float(least) if least > 1e-13 else 0.0
+        H = H if np.isfinite(H).all() else np.zeros_like(H)
+        values, directions[used] = np.linalg.eigh(H)
+    return values, directions
 
 
-def rounding(summaries: Sequence[Summary], columns: Moments, mass: Array) -> float:
+def flatness(summaries: Sequence[Summary], frame: Frame, alpha: float) -> float:
+    """Estimate the objective's least curvature on the scaled data, or 0 if too small."""
+    if not summaries[0].scatter.size:
+        # A row of sentinels leaves the columns differing only in the other rows.
+        return min(_ASSUMED_FLATNESS, *(summary.bulk for summary in summaries))
+    least = _curvatures(summaries, frame, alpha)[0].min(initial=1.0)
+    return float(least) if least > _FLAT else 0.0
+
+
+def rounding(
+    summaries: Sequence[Summary], frame: Frame, columns: Moments, mass: Array
+) -> float:
     """Return the squared gradient, per unit of loss, that rounding of X can explain.
 
     ``columns`` and ``mass`` describe the dense columns, or the centred sparse ones.
@@ -95,7 +122,15 @@ def rounding(summaries: Sequence[Summary], columns: Moments, mass: Array) -> flo
     n_rows = sum(summary.target.n_rows for summary in summaries)
     eps = epsilon(summaries)
     squares = (eps * columns.mean) ** 2 + eps**2 * columns.variance
-    total = np.minimum(squares * reciprocal(mass), _COARSEST).sum()
+    shares = np.minimum(squares * reciprocal(mass), _COARSEST)
+    total = np.minimum(shares, _ORDINARY).sum()
+    # A coarse column must not end the search in finer ones that it has no part in.
+    if shares.max(initial=0.0) > _ORDINARY and summaries[0].scatter.size:
+        curvatures, directions = _curvatures(summaries, frame, 0.0)
+        along = shares @ directions**2
+        total += along[curvatures < _SIGNIFICANT * along + _FLAT].sum()
+    elif not any((summary.precision == _DOUBLE).any() for summary in summaries):
+        total = shares.sum()
     if summaries[0].is_sparse:
         total += eps[0] ** 2 * sum(summary.n_values for summary in summaries) / n_rows
     return float(2 * _SIGNIFICANT * total / n_rows)

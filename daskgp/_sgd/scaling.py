@@ -66,6 +66,11 @@ class Scaling:
         squares = sum(summary.sum_of_squares for summary in summaries)
         require_no_overflow(columns.variance, target.variance, squares)
 
+        # Set where the history lacks most keys, and ``History.with_masses`` must add them.
+        self.typical_square = 0.0
+        if is_sparse and before is None:
+            self.typical_square = max(s.typical_size for s in summaries) ** 2
+
         eps = epsilon(summaries)
         self._stream = None if before is None else Stream(data, before, bool(one))
         if self._stream:
@@ -87,7 +92,7 @@ class Scaling:
         else:
             self.frame = _dense_frame(columns, one, self.centre, eps)
             mass = self.frame.mass[:-1]
-        self.rounding = rounding(summaries, columns, mass)
+        self.rounding = rounding(summaries, self.frame, columns, mass)
 
     @property
     def null_loss(self) -> float:

@@ -18,6 +18,7 @@ from .loops import NOTHING, fresh, frozen
 from .problem import reciprocal
 
 _SMALL = 1_000_000  # Values, over which an epoch takes a few milliseconds.
+_SUMMED = 1e-26  # The squared gradient, per unit of loss, that rounding leaves in sums.
 _MARGIN = 0.25  # Of the tolerance, since the least curvature is an estimate.
 
 
@@ -144,6 +145,10 @@ class Landscape:
     flatness: float
     rounding: float
 
+    def hides(self, curvature: float) -> bool:
+        """Say whether rounding could hide a hundredth of the loss in so flat a direction."""
+        return 0.02 * curvature < _SUMMED + self.rounding
+
 
 class Search:
     """Chooses each epoch's combination from the shards' inner products.
@@ -204,7 +209,9 @@ class Search:
     def is_exact(self) -> bool:
         """Whether the gradient is down to the rounding errors of its sums, or of X."""
         known = self._landscape
-        return bool(self._steepness <= 1e-26 * known.scale + known.rounding * self.loss)
+        return bool(
+            self._steepness <= _SUMMED * known.scale + known.rounding * self.loss
+        )
 
     def is_within(self, tol: float) -> bool:
         """Say whether the loss is within ``tol`` times itself of the least.

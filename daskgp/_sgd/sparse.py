@@ -12,7 +12,7 @@ from .._typing import Array
 from .history import History
 from .loops import NOTHING, fresh, frozen, moments, prefetch
 from .problem import Frame, Moments, Stride, Summary, Survey
-from .resolution import bulk, precision
+from .resolution import bulk, precision, scattered
 
 _AHEAD = 12  # Rows between a prefetch and its use.
 _ENTRIES_AHEAD = 48
@@ -317,16 +317,20 @@ class SparseRows:
         if len(full):
             values = self._matrix(self._X.columns, len(self.keys))[:, full].toarray()
         columns = Moments(*moments(values, self.weights))
+        sample = scattered(self._X.values)
+        finest = precision(values).max(initial=precision(sample[:, None])[0])
+        sizes = np.sort(np.abs(sample[sample != 0]))
         return Summary(
             is_sparse=True,
             n_features=self._X.n_features,
             n_values=len(self._X.values),
             target=target,
             columns=columns,
-            precision=precision(self._X.values[:, None]),
-            bulk=bulk(values, columns.variance),
+            precision=np.array([finest]),
+            bulk=bulk(values, columns.variance, self.y, target.variance),
             scatter=NOTHING,
             sum_of_squares=float(self.usage[:-1, 0].sum()),
+            typical_size=float(sizes[len(sizes) // 2]) if len(sizes) else 0.0,
             nearly_full=tuple(self.keys[full].tolist()),
         )
 

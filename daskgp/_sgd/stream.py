@@ -20,6 +20,7 @@ from .resolution import epsilon, varies
 from .sparse import SparseRows
 
 _FEW = 2  # Times the values in a row: the rows that it takes to determine a key.
+_SHOWN = 20  # Rows that show what a column was like in an unrecorded past.
 
 
 def _history_of(data: Chunks) -> History:
@@ -48,7 +49,10 @@ class Stream:
         old, new = before.at(keys).moments, batch.at(keys).moments
         _, mean, variance = np.where(old[0] > 0, old, new)
         self._counts, self._new_counts = self._count(old[0], new[0]), new[0]
-        if before.weight:
+        self._recorded, recorded = old[0], before.weight - before.unrecorded
+        if before.unrecorded and recorded >= _SHOWN * self._row:
+            filled = old[0] / recorded
+        elif before.weight:
             # A few rows cannot show that a sparse column was full before them.
             filled = (old[0] if self._is_sparse else self._counts) / before.weight
         else:
@@ -81,8 +85,10 @@ class Stream:
 
     def hold(self, keys: Array, width: float) -> Array:
         """Return the curvature that holds each key. The last is the intercept."""
-        columns = np.array([self._squares, self._counts, self._new_counts])
-        squares, counts, new = look_up(keys, self.after.keys, columns)
+        columns = np.array(
+            [self._squares, self._counts, self._new_counts, self._recorded]
+        )
+        squares, counts, new, recorded = look_up(keys, self.after.keys, columns)
         counts = np.where(counts + new > 0, counts, self._count(new, new))
         squares[-1], counts[-1], new[-1] = 1.0, self._before.weight, self._batch_weight
         # The first rows of a key would otherwise be fitted with their noise.
@@ -92,6 +98,10 @@ class Stream:
             # Nor do they show its scale: by chance they may all be tiny.
             unsure = np.append((is_young | (squares + new == 0))[:-1], False)
             squares[unsure] = np.maximum(squares[unsure], np.median(self._squares))
+        if self._before.unrecorded and len(self._squares):
+            # Erring high only delays a key, until its own rows have shown its scale.
+            unsure = np.append(recorded[:-1] < _SHOWN * self._row, False)
+            squares[unsure] = np.maximum(squares[unsure], self._squares.max())
         return (
             squares
             * np.sqrt(width * counts / self._row)

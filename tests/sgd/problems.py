@@ -37,6 +37,13 @@ def skewed_problem(n=2000, d=3000, width=5, seed=0):
     return X, X @ random.normal(size=d) + 2 + 0.3 * random.normal(size=n)
 
 
+def long_tailed_problem():
+    """Return dense rows, mostly of zeros, whose other values span several decades."""
+    random = np.random.default_rng(0)
+    X = np.exp(2 * random.normal(size=(2200, 30))) * (random.random((2200, 30)) < 0.1)
+    return X, X @ random.normal(size=30) + 0.5 * random.normal(size=2200)
+
+
 def exact(X, y, weights=None, alpha=0.0, fit_intercept=True):
     """Return the minimiser's coefficients and intercept, from LAPACK."""
     X = X.toarray() if scipy.sparse.issparse(X) else X
