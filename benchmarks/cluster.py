@@ -72,6 +72,7 @@ def main():
     parser = options(__doc__)
     parts = ["speed", "spread", "spill", "learning"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--repeats", type=int, default=2, help="of the speed runs")
     args = parser.parse_args()
     run, rows, targets = Run("cluster", args), {}, []
     X, y, _, _ = split(*map(standardise, load("protein", args.data)), 30_000, 0)
@@ -85,7 +86,8 @@ def main():
     if "speed" in args.parts:
         cases = {"2 threads": None, "1 worker": 1, "2 workers": 2}
         threads, one, two = (
-            measure(label, 16_000, count, repeats=2) for label, count in cases.items()
+            measure(label, 16_000, count, repeats=args.repeats)
+            for label, count in cases.items()
         )
         for row in (threads, one, two):
             row["both"] = row["fit"] + row["gradient"]

@@ -195,7 +195,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             raise ValueError(ALPHA_PER_ROW)
         if "_model" not in vars(self):
             return self.fit(X, y, noise_variance)
-        X, y = inputs.materialise(X, y)
+        X, y, noise_variance = inputs.materialise(X, y, noise_variance)
         rows = self._queries(X)
         with reporting(self.verbose):
             model = extend(

@@ -183,3 +183,14 @@ def test_rows_stay_paired_after_a_merge_or_shuffle(model, step):
     model.fit(frame[["a", "b"]], frame["y"])
     assert model.score(rows[["a", "b"]], rows["y"]) > 0.999
     assert model.score(frame[["a", "b"]], frame["y"]) > 0.999
+
+
+def test_new_rows_keep_their_own_noise_after_a_shuffle():
+    rows = pd.DataFrame(table(80, seed=1)[0], columns=list(FRAME))
+    rows = rows.assign(y=np.sin(rows["a"]), noise=np.exp(3 * rows["b"]))
+    frame = dd.from_pandas(rows, npartitions=6).shuffle("c")
+    lazy, eager = (
+        fixed().fit(FRAME, y).partial_fit(new[list(FRAME)], new["y"], new["noise"])
+        for new in (frame, rows)
+    )
+    close(lazy.predict(rows[list(FRAME)]), eager.predict(rows[list(FRAME)]))

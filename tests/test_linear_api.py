@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
@@ -177,6 +178,16 @@ def test_a_model_saved_in_format_1_still_loads():
     X[0, 0] = 1e4  # The old model's spreads tell that this is an outlier.
     before = abs(model.predict(X[:1]) - y[0])
     assert abs(model.partial_fit(X[:5], y[:5]).predict(X[:1]) - y[0]) < 1e-6 * before
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_a_small_value_does_not_wreck_a_sparse_model_in_format_1(container):
+    model, (X, y) = fixture("linear-sparse-format-1.pickle"), skewed_problem(3000, 50)
+    before, row = model.score(X, y), X[[1000]].toarray()
+    row[0, row[0] == 0] = 1e-3
+    for _ in range(3):
+        model.partial_fit(container(row), y[1000:1001])
+    assert model.score(X, y) > before - 0.01
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -97,11 +97,10 @@ def fixture_model():
     return model.fit(X, np.column_stack([y, 3 - y**2]), noise_variance=X[:, 0] / 100)
 
 
-def test_a_model_in_format_1_opens():
-    loaded, fresh = (
-        pickle.loads((FIXTURES / "gp-format-1.pickle").read_bytes()),
-        fixture_model(),
-    )
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_model_in_each_format_opens(version):
+    loaded = pickle.loads((FIXTURES / f"gp-format-{version}.pickle").read_bytes())
+    fresh = fixture_model()
     queries = fixture_data()[0] + 0.5
     close(loaded.predict(queries, True), fresh.predict(queries, True))
     close(loaded.trend_coef_, fresh.trend_coef_)
@@ -159,6 +158,19 @@ def test_a_killed_search_resumes_and_other_data_is_refused(tmp_path):
         1e-4,
     )
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_write_that_is_cut_short_leaves_the_old_checkpoint(tmp_path, monkeypatch):
+    def cut_short(descriptor):
+        raise KeyboardInterrupt
+
+    path, (X, y) = tmp_path / "search.json", table(300)
+    GP(checkpoint=path, init="kernel", max_iter=1).fit(X, y)
+    before = path.read_bytes()
+    monkeypatch.setattr("os.fsync", cut_short)
+    with pytest.raises(KeyboardInterrupt):
+        GP(checkpoint=path, init="kernel").fit(X, y)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
 
 
 def test_a_checkpoint_never_overwrites_another_file(tmp_path):

@@ -42,10 +42,13 @@ def combine(
     return function(*parts)
 
 
-def tabulated(quantity: Value, X: Array, queries: Array) -> Value:
+def tabulated(quantity: Value, solution: Solution, queries: Array) -> Value:
     """Return the quantity with its covariances made once, if one task will need them all."""
+    X = solution.K.X
     is_small = len(X) <= INLINE_ROWS and len(queries) * quantity.width <= BATCH
-    return quantity.tabulated(X, queries) if is_small else quantity
+    if is_small and len(solution.factor.built().sizes) == 1:
+        return quantity.tabulated(X, queries)
+    return quantity
 
 
 def prior_variance(quantity: Value, queries: Array) -> Array:

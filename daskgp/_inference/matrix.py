@@ -47,9 +47,12 @@ class TrainingCovariance:
     def __len__(self) -> int:
         return len(self.X)
 
-    def source(self, graph: Graph, rows: list[slice]) -> Callable[[int, int], Ref]:
-        X = share_rows(graph, self.X, rows)
+    def inputs(self, rows: slice) -> Array:
+        return self.X[rows]
 
+    def source(
+        self, graph: Graph, rows: list[slice], X: list[Ref]
+    ) -> Callable[[int, int], Ref]:
         def tile(i: int, j: int) -> Ref:
             if i == j:
                 noise = self.noise[rows[i]]

@@ -94,7 +94,7 @@ class Process:
         """Return the quantity, ready to give both a mean and a spread at the queries."""
         if not self.solutions:
             return quantity
-        return _engine(queries).tabulated(quantity, self.solutions[0].K.X, queries)
+        return _engine(queries).tabulated(quantity, self.solutions[0], queries)
 
     def _trend_root(self, quantity: Value, solution: Solution, queries: Any) -> Any:
         """Return R, where R R^T is what the trend's uncertainty adds (equation 2.42)."""

@@ -30,7 +30,10 @@ def reused_memory() -> AbstractContextManager[None]:
     if platform.libc_ver()[0] != "glibc":
         return nullcontext()
     # What glibc read at start-up. A LocalCluster changes its parent's os.environ later.
-    environment = psutil.Process().environ()
+    try:
+        environment = psutil.Process().environ()
+    except psutil.AccessDenied:  # As in a server that has dropped its privileges.
+        return nullcontext()
     trim = environment.get("MALLOC_TRIM_THRESHOLD_", "")
     is_eager = trim.isdigit() and int(trim) < _REUSED
     if not is_eager or "MALLOC_MMAP_THRESHOLD_" in environment:

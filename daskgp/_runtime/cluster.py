@@ -90,6 +90,7 @@ class _ClusterGraph(DaskGraph):
         self._backend = backend
         self.n_owners = backend.n_owners
         self.n_threads = backend.n_threads
+        self._shared: list[Future] = []
 
     def share(self, value: Any, owner: int = 0) -> Ref:
         # Unlike scattered data, a task's result comes back after its worker dies.
@@ -99,13 +100,15 @@ class _ClusterGraph(DaskGraph):
             dask.config.set({_WARNING_SIZE: 2**62}),
             dask.annotate(daskgp=True),
         ):
-            return self._backend.client.submit(
+            future = self._backend.client.submit(
                 identity,
                 value,
                 key=f"input-{uuid.uuid4().hex}",
                 workers=self._backend.address(owner),
                 allow_other_workers=bool(self._backend.addresses),
             )
+        self._shared.append(future)
+        return future
 
     def run(
         self, fetch: Sequence[Ref], keep: Sequence[Ref] = ()
@@ -121,7 +124,7 @@ class _ClusterGraph(DaskGraph):
             return values, futures[len(fetch) :]
         except BaseException:
             # Releasing stops our own work. Cancelling can reach other people's.
-            for future in made.values():
+            for future in (*made.values(), *self._shared):
                 future.release()
             raise
 

@@ -61,6 +61,7 @@ class Stream:
         with np.errstate(over="ignore", invalid="ignore"):  # The caller checks.
             self._squares = variance + mean**2
             spread = filled * variance + filled * (1 - filled) * mean * mean
+        self._largest = self._squares.max(initial=0.0)
         chosen = np.full(len(keys), True)
         if self._is_sparse:
             is_real = varies(mean, spread, epsilon(data.summaries))
@@ -98,10 +99,10 @@ class Stream:
             # Nor do they show its scale: by chance they may all be tiny.
             unsure = np.append((is_young | (squares + new == 0))[:-1], False)
             squares[unsure] = np.maximum(squares[unsure], np.median(self._squares))
-        if self._before.unrecorded and len(self._squares):
+        if self._before.unrecorded:
             # Erring high only delays a key, until its own rows have shown its scale.
             unsure = np.append(recorded[:-1] < _SHOWN * self._row, False)
-            squares[unsure] = np.maximum(squares[unsure], self._squares.max())
+            squares[unsure] = np.maximum(squares[unsure], self._largest)
         return (
             squares
             * np.sqrt(width * counts / self._row)

@@ -20,11 +20,25 @@ _OCTAVES = 40  # The tables cover r2 from 2^-40 to 2^40.
 _LOW_BITS = 50  # Above these a float holds its exponent, and its quarter of the octave.
 _FIRST = (1023 - _OCTAVES) * 4
 _PIECES = 2 * _OCTAVES * 4
+_HIGH_ORDER = (
+    20  # Above about twice this, the Bessel function overflows where it matters.
+)
+
+
+def _mixture(a: Array, order: float) -> Array:
+    """Return the mean of exp(-a^2 / 4G) for G ~ Gamma(order), by trapezoids in log G."""
+    t = np.arange(-16.0, 10.0, 0.5) / np.sqrt(order)
+    weights = np.exp(order * (t - np.expm1(t)))
+    rates = np.exp(-t) / (4.0 * order)
+    terms = (w * np.exp(-rate * a * a) for w, rate in zip(weights, rates, strict=True))
+    return sum(terms) / weights.sum()
 
 
 def _term(r2: Array, nu: float, order: float, at_zero: float) -> Array:
     """Return 2^(1 - nu) / Gamma(nu) a^order K_order(a), with a = sqrt(2 nu r2)."""
     a = np.sqrt(2.0 * nu * r2)
+    if nu > _HIGH_ORDER:
+        return at_zero * _mixture(a, order)
     with np.errstate(all="ignore"):
         term = 2.0 ** (1.0 - nu) / gamma(nu) * a**order * kv(order, a)
     return np.where(np.isfinite(term), term, np.where(r2 < 1.0, at_zero, 0.0))

@@ -4,7 +4,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from ._layout import INLINE_ROWS, automatic_block_size, cut
 
 if TYPE_CHECKING:
     import dask.array as da
+
+# Each tile's inputs at the workers, by its first and last row. The scheduler keeps them
+# for as long as the tiles, so sending them again with each new row would fill it.
+Inputs: TypeAlias = dict[tuple[int, int], Ref]
 
 # Flops below which scheduling tasks on threads takes longer than doing them.
 INLINE_FLOPS = 1e8
@@ -33,13 +37,30 @@ class Matrix(Protocol):
 
     def __len__(self) -> int: ...
 
-    def source(self, graph: Graph, rows: list[slice]) -> Callable[[int, int], Ref]:
+    def inputs(self, rows: slice) -> Any:
+        """Return what tasks need to know of some rows."""
+        ...
+
+    def source(
+        self, graph: Graph, rows: list[slice], inputs: list[Ref], /
+    ) -> Callable[[int, int], Ref]:
         """Return the ``source`` that ``Triangle.factorise`` takes."""
         ...
 
     def padded(self) -> Iterator["Matrix"]:
         """Yield the matrix with more on its diagonal, as far as rounding can explain."""
         ...
+
+
+def _source(
+    matrix: Matrix, triangle: Triangle, sent: Inputs
+) -> tuple[Callable[[int, int], Ref], Inputs]:
+    """Return a matrix's tiles within a graph, sending only the inputs not yet ``sent``."""
+    graph, rows, inputs = triangle.graph, triangle.rows(), {}
+    for i, own in enumerate(rows):
+        span = own.start, own.stop
+        inputs[span] = sent.get(span) or graph.share(matrix.inputs(own), i)
+    return matrix.source(graph, rows, list(inputs.values())), inputs
 
 
 def factor_bytes(n: int) -> float:
@@ -139,10 +160,9 @@ class TiledFactor:
             with room_for_factors(n, 1):
                 backend, rows = arrange(n, self._block_size)
         triangle = Triangle(backend.graph(), [s.stop - s.start for s in rows], {})
-        log_dets = triangle.factorise(
-            matrix.source(triangle.graph, rows), kept_by_each(backend, factor_bytes(n))
-        )
-        return Built(backend, triangle, log_dets, 0.0, self._inline)
+        source, inputs = _source(matrix, triangle, {})
+        log_dets = triangle.factorise(source, kept_by_each(backend, factor_bytes(n)))
+        return Built(backend, triangle, inputs, log_dets, 0.0, self._inline)
 
     def extended(self, matrix: Matrix) -> "TiledFactor":
         """Return the factor of a larger matrix that has this one as its top left.
@@ -173,8 +193,11 @@ class TiledFactor:
             triangle = Triangle(
                 graph, [*built.sizes, size], dict(built.L), built.layout
             )
-            log_dets = triangle.extend(matrix.source(graph, triangle.rows()), most)
-            built = Built(built.backend, triangle, log_dets, built.log_det, False)
+            source, inputs = _source(matrix, triangle, built.inputs)
+            log_dets = triangle.extend(source, most)
+            built = Built(
+                built.backend, triangle, inputs, log_dets, built.log_det, False
+            )
         factor._built, factor._exists = built, True
         return factor
 
@@ -186,6 +209,7 @@ class Built:
         self,
         backend: Backend,
         triangle: Triangle,
+        inputs: Inputs,
         log_dets: list[Ref],
         known_log_det: float,
         inline: bool,
@@ -197,6 +221,7 @@ class Built:
             raise np.linalg.LinAlgError("The matrix is not positive definite.")
         self.L = dict(zip(triangle.L, kept, strict=True))
         self.backend = backend
+        self.inputs = inputs if backend.is_cluster else {}
         self.rows = triangle.rows()
         self.sizes = triangle.sizes
         self.layout = triangle.layout

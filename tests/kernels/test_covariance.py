@@ -159,7 +159,7 @@ def test_timestamps_cost_no_accuracy():
     close(far.predict_gradient(x + 1.7e9), near.predict_gradient(x), 1e-11)
 
 
-@pytest.mark.parametrize("nu", [0.2, 1.0, 2.0, 3.5, 12.0])
+@pytest.mark.parametrize("nu", [0.2, 1.0, 2.0, 3.5, 12.0, 20.5])
 def test_materns_of_any_order_equal_the_bessel_function_to_rounding(nu):
     r = np.geomspace(1e-8, 1e8, 20001)[:, None]  # Beyond the tables at both ends.
     a = np.sqrt(2 * nu) * r[:, 0]
@@ -169,6 +169,19 @@ def test_materns_of_any_order_equal_the_bessel_function_to_rounding(nu):
     np.testing.assert_allclose(values, expected, rtol=0, atol=2e-13)
     assert np.median(np.abs(values - expected)[expected > 0.1]) < 2e-15
     assert values.min() >= 0
+
+
+@pytest.mark.parametrize("nu", [60.0, 1000.0])
+def test_materns_of_high_order_equal_their_power_series(nu):
+    r = np.linspace(0, 1.5, 200)[:, None]
+    m = np.arange(1, 19)
+    series = 1 + np.cumprod(-nu * r**2 / (2 * m * (nu - m)), axis=1).sum(axis=1)
+    values = Covariance.of(k.Matern(nu=nu), r).cross(np.zeros((1, 1)), r)[0]
+    np.testing.assert_allclose(values, series, rtol=0, atol=1e-14)
+    model = GP(k.Matern(nu=nu), alpha=0.1, optimizer=None).fit(*table(50))
+    below, above = (model.log_marginal_likelihood([h]) for h in (-1e-5, 1e-5))
+    gradient = model.log_marginal_likelihood([0.0], eval_gradient=True)[1]
+    np.testing.assert_allclose(gradient, (above - below) / 2e-5, rtol=1e-6)
 
 
 class Counted(Laplacian):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dask
 import joblib
 import numpy as np
+import psutil
 import pytest
 from dask.callbacks import Callback
 from distributed import Client
@@ -18,6 +19,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp import plan
 from daskgp._runtime import current_backend, progress
+from daskgp._runtime.allocator import reused_memory
 from daskgp._runtime.blas_threads import one_blas_thread
 from tests.conftest import local_cluster
 from tests.support import Laplacian, White, ard, close, table
@@ -178,3 +180,32 @@ def test_workers_reuse_small_arrays_only_within_our_tasks(on_cluster):
     (ours,), _ = graph.run([graph.task(("count",), page_faults)])
     later = on_cluster.submit(page_faults, workers=backend.address(0)).result()
     assert 10 * ours < later
+
+
+def test_a_process_that_may_not_read_its_own_environment_can_fit(monkeypatch):
+    def refuse(self):
+        raise psutil.AccessDenied
+
+    monkeypatch.setattr(psutil.Process, "environ", refuse)
+    reused_memory.cache_clear()
+    X, y = table(100)
+    tiled, whole = (GP(ard(), optimizer=None, block_size=size) for size in (40, 100))
+    close(tiled.fit(X, y).alpha_, whole.fit(X, y).alpha_)
+
+
+def test_a_containers_limit_counts_as_the_memory(monkeypatch):
+    limit = psutil.Process().memory_info().rss + 10**9
+    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", limit)
+    planned = plan(30_000, 3, learn=False)
+    assert planned.memory < 10**9 < planned.disk
+
+
+def test_new_rows_do_not_send_the_old_ones_again(on_cluster):
+    X, y = table(205)
+    model = GP(ard(), optimizer=None, block_size=50).fit(X[:195], y[:195])
+    first = model._model.process.solutions[0].factor.built().inputs
+    for i in range(195, 200):
+        model.partial_fit(X[i : i + 1], y[i : i + 1])
+    last = model._model.process.solutions[0].factor.built().inputs
+    assert [f.key for f in last.values()][:3] == [f.key for f in first.values()][:3]
+    close(model.alpha_, GP(ard(), optimizer=None).fit(X[:200], y[:200]).alpha_)

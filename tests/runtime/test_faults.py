@@ -15,6 +15,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, WorkerPlugin
+from sklearn.gaussian_process.kernels import RBF
 
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp._runtime import backend
@@ -69,7 +70,11 @@ class KillOnce(WorkerPlugin):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-def test_a_killed_worker_in_any_stage_changes_nothing(own_cluster, tmp_path):
+def test_a_killed_worker_in_any_stage_changes_nothing(
+    own_cluster, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("daskgp._runtime.cluster.PIECE", 20)  # As in a large graph.
+
     def work():
         model = GP(block_size=300, max_iter=1).fit(X, y)
         return model.kernel_.theta, model.predict(QUERIES, return_std=True)
@@ -124,6 +129,22 @@ def test_an_interrupt_frees_the_workers_and_spares_other_work(on_cluster):
     assert not hasattr(model, "kernel_")
     assert other.result() is None
     eventually(lambda: n_tasks(on_cluster) == 1)
+
+
+def test_an_error_in_a_task_frees_the_workers(on_cluster, monkeypatch):
+    class Failing(RBF):
+        def __call__(self, X, Y=None, eval_gradient=False):
+            if (X[:, 0] > 100).any():
+                raise ZeroDivisionError
+            return super().__call__(X, Y, eval_gradient)
+
+    monkeypatch.setattr("daskgp._runtime.cluster.PIECE", 10)
+    gc.collect()
+    rows = X[:400].copy()
+    rows[250, 0] = 1000
+    with pytest.raises(ZeroDivisionError):
+        GP(Failing(), alpha=0.1, optimizer=None, block_size=50).fit(rows, y[:400])
+    eventually(lambda: n_tasks(on_cluster) == 0)
 
 
 def test_a_cluster_from_the_command_line_uses_a_worker_that_joins(tmp_path, expected):
