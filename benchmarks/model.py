@@ -17,6 +17,9 @@ CLUSTERS = [
     (64, 16, 25, [120_000, 500_000, 1_000_000]),
     (256, 16, 25, [500_000, 1_000_000]),
 ]
+_LARGEST_GRADIENT = (
+    64 * 500_000
+)  # Workers x rows. Beyond, it takes minutes to play out.
 # A stored run's file and label; its rows, workers, cores on each and Gb/s. The times of
 # four workers are left out, as they shared two cores.
 RUNS = [
@@ -40,6 +43,8 @@ def check(rates, folder):
         path = folder / f"{name}.json"
         real = json.loads(path.read_text()).get(label, {}) if path.exists() else {}
         stages = [stage for stage in ("fit", "gradient") if stage in real]
+        if not stages:
+            continue
         figures = modelled(rates, *case, "gradient" in stages)
         for stage in stages:
             ours = figures[stage]
@@ -54,11 +59,15 @@ def check(rates, folder):
 
 
 def main():
-    args = options(__doc__).parse_args()
+    parser = options(__doc__)
+    parser.add_argument("--check", action="store_true", help="stop after the check")
+    args = parser.parse_args()
     run, rows, efficiency = Run("model", args), [], {}
     rates = run.measure("rates", calibrate).copy()
     del rates["foreign_cores"]
     check(rates, args.results)
+    if args.check:
+        return
     for n_workers, cores, gigabits, sizes in CLUSTERS:
         for n in sizes:
             case = {
@@ -67,8 +76,12 @@ def main():
                 "cores": cores,
                 "gigabits": gigabits,
             }
+            case["gradient"] = n * n_workers <= _LARGEST_GRADIENT
             row = run.measure(f"{n_workers} workers {n}", modelled, rates=rates, **case)
-            fit, gradient = row["fit"], row["gradient"]
+            fit, share = row["fit"], 4 * n * n / n_workers / 1e9
+            gradient = ["", "", ""]
+            if own := row.get("gradient"):
+                gradient = [own["seconds"], own["efficiency"], own["shares"] * share]
             efficiency[n_workers, n] = fit["efficiency"]
             rows.append(
                 [
@@ -77,9 +90,8 @@ def main():
                     *(fit[k] for k in ("seconds", "efficiency", "critical_path")),
                     fit["busiest_link"] / 1e9,
                     fit["tasks"] / fit["seconds"],
-                    fit["shares"] * 4 * n * n / n_workers / 1e9,
-                    *(gradient[k] for k in ("seconds", "efficiency")),
-                    gradient["shares"] * 4 * n * n / n_workers / 1e9,
+                    fit["shares"] * share,
+                    *gradient,
                 ]
             )
     header = ["Cluster", "Rows", "Fit (s)", "Efficiency", "Critical path (s)"]
