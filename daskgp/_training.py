@@ -25,11 +25,12 @@ from ._typing import Array
 from .kernels import AutoMatern
 from .kernels._covariance import Covariance
 from .kernels._prepare import adapt, copied
-from .linalg._factor import room_for_factors
+from .linalg._factor import require_room, room_for_factors
 
 _DEFAULT_ALPHA = 1e-10  # scikit-learn's, in the model's units.
 _GROWTH = 10  # Rows may grow this many times before learned values count as stale.
 _QUICK_ROWS = 640  # Up to here a fit is too short to check its kernel first.
+_MANY_ROWS = 100_000  # From here, preparing the data would delay a refusal.
 ALPHA_PER_ROW = (
     "partial_fit cannot tell what alpha the new rows have if it was given per row. Fit "
     "with a scalar alpha, and pass noise_variance with the rows."
@@ -127,6 +128,8 @@ def train(
 
     ``parameters`` is the estimator, which is only read. X and y are kept, not copied.
     """
+    if len(X) > _MANY_ROWS and previous is None:  # An earlier model would free room.
+        require_room(len(X))
     history, given = History(), parameters.kernel
     kernel = AutoMatern() if given is None else copied(given)
     trend = _trend(parameters.trend, X)
