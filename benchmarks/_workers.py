@@ -23,10 +23,10 @@ def workers(count, **settings):
 
 
 @contextmanager
-def running(place, count):
+def running(place, count, **settings):
     """Run on "threads", or on a "cluster" of workers. Give its client, if any."""
     if place == "cluster":
-        with workers(count) as client:
+        with workers(count, **settings) as client:
             yield client
     else:
         with dask.config.set(num_workers=count):

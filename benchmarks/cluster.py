@@ -3,15 +3,12 @@
 import os
 from contextlib import ExitStack
 
-import dask
-from distributed import Client
-
 from daskgp import DistributedExactGPRegressor
 from daskgp._inference import derivatives
 
 from ._data import load, split, standardise
 from ._harness import PeakMemory, Run, best_time, options, print_table, print_targets
-from ._workers import workers
+from ._workers import running
 from .engine import estimator
 
 
@@ -41,14 +38,12 @@ def warm_up(X, y):
     model.log_marginal_likelihood(model.kernel_.theta, eval_gradient=True)
 
 
-def timed(X, y, count, repeats=1, gradient=True, **settings):
-    """Return the best times and the first run's peaks, on workers or on 2 threads."""
-    with workers(count, **settings) if count else dask.config.set(num_workers=2):
+def timed(X, y, place, count, repeats=1, gradient=True, **settings):
+    """Return the best times and the first run's peaks, on workers or on threads."""
+    with running(place, count, **settings) as client:
 
         def pids():
-            return set(
-                Client.current().run(os.getpid).values() if count else [os.getpid()]
-            )
+            return set(client.run(os.getpid).values() if client else [os.getpid()])
 
         warm_up(X, y)
         before = pids()
@@ -57,9 +52,9 @@ def timed(X, y, count, repeats=1, gradient=True, **settings):
         return rows[0] | best | {"workers lost": len(before - pids())}
 
 
-def learning(X, y, count):
+def learning(X, y, place):
     """Time a default fit, hyperparameters included, and then 2,000 stds."""
-    with workers(count) if count else dask.config.set(num_workers=2):
+    with running(place, 2):
         model = DistributedExactGPRegressor().fit(X[:2500], y[:2500])
         return {
             "fit": best_time(lambda: model.fit(X, y), 1),
@@ -77,17 +72,17 @@ def main():
     run, rows, targets = Run("cluster", args), {}, []
     X, y, _, _ = split(*map(standardise, load("protein", args.data)), 30_000, 0)
 
-    def measure(label, n, count, **settings):
+    def measure(label, n, count, place="cluster", **settings):
         label = f"{n:,} rows, {label}"
-        data = {"X": X[:n], "y": y[:n], "count": count}
+        data = {"X": X[:n], "y": y[:n], "place": place, "count": count}
         rows[label] = run.measure(label, timed, **data, **settings)
         return rows[label]
 
     if "speed" in args.parts:
-        cases = {"2 threads": None, "1 worker": 1, "2 workers": 2}
+        cases = {"2 threads": (2, "threads"), "1 worker": (1,), "2 workers": (2,)}
         threads, one, two = (
-            measure(label, 16_000, count, repeats=args.repeats)
-            for label, count in cases.items()
+            measure(label, 16_000, *case, repeats=args.repeats)
+            for label, case in cases.items()
         )
         for row in (threads, one, two):
             row["both"] = row["fit"] + row["gradient"]
@@ -118,9 +113,9 @@ def main():
         ]
     if "learning" in args.parts:
         X, y, _, _ = split(*load("power_plant", args.data), 9000, 0)
-        for label, count in {"2 threads": None, "2 workers": 2}.items():
+        for label, place in {"2 threads": "threads", "2 workers": "cluster"}.items():
             label = f"9,000 rows, defaults, {label}"
-            rows[label] = run.measure(label, learning, X=X, y=y, count=count)
+            rows[label] = run.measure(label, learning, X=X, y=y, place=place)
     fields = ["fit", "predict", "gradient", "fit peak", "gradient peak"]
     print_table(
         ["", *fields],

@@ -6,6 +6,8 @@ gradients. The larger fit holds 7 GB. ``--resume`` keeps finished data sets, and
 continues an unfinished search from its checkpoint.
 """
 
+import time
+
 import numpy as np
 
 from daskgp import DistributedExactGPRegressor, metrics
@@ -42,6 +44,7 @@ def fit_and_score(X, y, X_test, y_test, checkpoint):
     on_new = scores(y_test[is_new], mean[is_new], std[is_new], y)
     return {
         "seconds": model.history_[-1]["seconds"],  # Includes any earlier attempts.
+        "core_seconds": time.process_time(),  # Of this attempt.
         "kernel": str(model.kernel_),
         "repeated": int((~is_new).sum()),
         **scores(y_test, mean, std, y),

@@ -165,7 +165,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             training, and is not part of any predicted spread.
         """
         check_parameters(self)
-        check_size(X)
+        previous = vars(self).get("_model")
+        check_size(X, len(previous.problem) if previous else 0)
         X, y, noise_variance = inputs.materialise(X, y, noise_variance)
         vectors = self.kernel is None or self.kernel.requires_vector_input
         rows = inputs.as_features(X, vectors=vectors)
@@ -177,10 +178,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         features = inputs.feature_attributes(X) if rows.ndim > 1 else {}
         if self.copy_X_train:
             rows, y = rows.copy(), y.copy()
-        names, previous = (
-            list(features.get("feature_names_in_", ())),
-            vars(self).get("_model"),
-        )
+        names = list(features.get("feature_names_in_", ()))
         with reporting(self.verbose):
             model, search = train(self, rows, y, noise_variance, names, previous)
         self._commit({"_model": model} | model.attributes() | search | features)

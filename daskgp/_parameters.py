@@ -1,13 +1,12 @@
 """Checks of the GP estimator's parameters."""
 
-import math
 from os import PathLike
 from typing import Any
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
-from ._inputs import is_lazy, materialise
+from ._inputs import materialise
 from ._rules import (
     AUTO,
     COUNT,
@@ -24,6 +23,7 @@ from ._selection.subsets import Subsets
 from ._typing import Array
 from .linalg._factor import require_room
 
+_MANY_ROWS = 100_000  # Fewer are prepared in a moment, and refused after that.
 _KERNEL = Rule(
     lambda v: isinstance(v, Kernel),
     "an instance of a scikit-learn kernel, such as RBF()",
@@ -68,10 +68,14 @@ def check_theta(theta: Any, size: int) -> Array:
     return theta
 
 
-def check_size(X: Any) -> None:
-    """Refuse a Dask array with far too many rows before computing it."""
-    if is_lazy(X) and hasattr(X, "chunks") and X.ndim and not math.isnan(X.shape[0]):
-        require_room(X.shape[0])
+def check_size(X: Any, n_freed: int) -> None:
+    """Refuse far too many rows before computing, copying or checking them.
+
+    The fit will replace a model of ``n_freed`` rows.
+    """
+    n = len(X) if isinstance(X, list | tuple) else (*getattr(X, "shape", ()), 0)[0]
+    if isinstance(n, int) and n > _MANY_ROWS:  # Dask may not know it yet.
+        require_room(n, n_freed)
 
 
 def as_variances(value: Any, name: str, shape: tuple[int, ...]) -> Array:

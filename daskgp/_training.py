@@ -13,65 +13,37 @@ from sklearn.utils import check_random_state
 
 from ._inference.problem import Problem
 from ._inference.process import Process
-from ._inference.trend import Span, Trend
+from ._inference.trend import Span
 from ._inputs import joined
 from ._learning import Start, learn, solve_fixed, warn
 from ._model import Model
-from ._parameters import as_variances, check_kernel
-from ._scaling import centre_and_spread, data_scales, scale_targets
+from ._observations import merged, observe, with_known
+from ._parameters import check_kernel
+from ._scaling import data_scales
 from ._selection.checkpoint import Checkpoint
 from ._selection.search import History, Settings
 from ._typing import Array
 from .kernels import AutoMatern
 from .kernels._covariance import Covariance
 from .kernels._prepare import adapt, copied
-from .linalg._factor import require_room, room_for_factors
+from .linalg._factor import room_for_factors
 
-_DEFAULT_ALPHA = 1e-10  # scikit-learn's, in the model's units.
 _GROWTH = 10  # Rows may grow this many times before learned values count as stale.
 _QUICK_ROWS = 640  # Up to here a fit is too short to check its kernel first.
-_MANY_ROWS = 100_000  # From here, preparing the data would delay a refusal.
 ALPHA_PER_ROW = (
     "partial_fit cannot tell what alpha the new rows have if it was given per row. Fit "
     "with a scalar alpha, and pass noise_variance with the rows."
 )
 
 
-def _trend(kind: Any, X: Array) -> Trend | None:
-    if kind is None:
-        return None
-    if X.ndim == 2 and X.dtype.kind in "biuf":
-        return Trend(kind, *centre_and_spread(X.astype(np.float64, copy=False)))
-    if kind == "linear":
-        raise ValueError(
-            "trend='linear' needs numeric features. Pass a callable instead."
-        )
-    return Trend(kind, np.zeros(0), np.zeros(0))
-
-
-def _with_known(floor: Array, noise_variance: Any, Y: Array, scale: Array) -> Array:
-    """Add known noise, which is in y's units, to a floor in the model's."""
-    noise = np.broadcast_to(floor, (len(Y), floor.shape[1]))
-    if noise_variance is not None:
-        noise = (
-            noise + as_variances(noise_variance, "noise_variance", Y.shape) / scale**2
-        )
-    return np.array(noise)
-
-
-def _merged(noise: Array) -> Array:
-    """Keep one column if every target has the same noise, so they share a factor."""
-    return noise[:, :1].copy() if (noise == noise[:, :1]).all() else noise
-
-
 def _fingerprint(
-    parameters: Any, X: Array, y: Array, H: Array | None, noise_variance: Any
+    parameters: Any, X: Array, y: Array, span: Span | None, noise_variance: Any
 ) -> str:
     """Return a digest of all that defines the search's problem, the same on any machine."""
     kernel = parameters.kernel or AutoMatern()
     digest = hashlib.sha256(f"{kernel} {parameters.normalize_y}".encode())
     settings = [v for v in kernel.get_params().values() if not callable(v)]
-    basis = None if H is None else H.astype(np.float32)  # Its last bits can vary.
+    basis = span and span.H.astype(np.float32)  # Its last bits can vary.
     for value in (X, y, basis, parameters.alpha, noise_variance, *settings):
         array = np.asarray(value)
         is_numeric = array.dtype.kind in "iuf"
@@ -116,6 +88,22 @@ def _start(kernel: Kernel, given: Kernel | None, previous: Kernel | None) -> Sta
     return Start(theta, bool(set_by_user), has_own_bounds)
 
 
+def _settings(
+    parameters: Any, checkpoint: Checkpoint | None, is_warm: bool
+) -> Settings:
+    return Settings(
+        parameters.optimizer,
+        parameters.init,
+        parameters.n_restarts_optimizer,
+        parameters.max_iter,
+        parameters.tol,
+        check_random_state(parameters.random_state),
+        parameters.log_prior,
+        checkpoint,
+        is_warm,
+    )
+
+
 def train(
     parameters: Any,
     X: Array,
@@ -128,35 +116,14 @@ def train(
 
     ``parameters`` is the estimator, which is only read. X and y are kept, not copied.
     """
-    if len(X) > _MANY_ROWS and previous is None:  # An earlier model would free room.
-        require_room(len(X))
     history, given = History(), parameters.kernel
     kernel = AutoMatern() if given is None else copied(given)
-    trend = _trend(parameters.trend, X)
-    H = trend(X) if trend else None
     normalize = parameters.normalize_y
     if isinstance(normalize, str):
         normalize = isinstance(kernel, AutoMatern)
-    # Centring would add a constant that a basis without one leaves out on purpose.
-    span = None if H is None else Span.of(H)
-    centre = span is None or span.constant() is not None
-    Y, scaling = scale_targets(y.reshape(len(X), -1), normalize, centre)
-
-    residuals, share = Y, 1.0
-    if span is not None:  # A steep trend can make up nearly all of y's variance.
-        residuals = Y - span.Q @ (span.Q.T @ Y)
-        share = float(np.mean(residuals**2)) if normalize else 1.0
-        if np.abs(residuals).max() <= 1e-12 * np.abs(Y).max():  # Only rounding is left.
-            residuals, share = 1e-6 * Y, 1e-12
-
-    if parameters.alpha is None:
-        floor = np.full((1, 1), _DEFAULT_ALPHA * min(share, 1.0))
-    else:
-        floor = as_variances(parameters.alpha, "alpha", Y.shape)
-        if isinstance(parameters.normalize_y, str):
-            floor = floor / scaling.scale**2
-    noise = _merged(_with_known(floor, noise_variance, Y, scaling.scale))
-
+    Y, scaling, trend, span, residuals, floor, noise = observe(
+        parameters, X, y, noise_variance, normalize
+    )
     scales = cache(partial(data_scales, X, residuals, noise))
     adapt(kernel, scales, names)
     block_size = (
@@ -170,20 +137,10 @@ def train(
     if learns:
         is_warm = parameters.warm_start and previous is not None
         start = _start(kernel, given, parameters.kernel_ if is_warm else None)
-        settings = Settings(
-            parameters.optimizer,
-            parameters.init,
-            parameters.n_restarts_optimizer,
-            parameters.max_iter,
-            parameters.tol,
-            check_random_state(parameters.random_state),
-            parameters.log_prior,
-            parameters.checkpoint
-            and Checkpoint(
-                parameters.checkpoint, _fingerprint(parameters, X, y, H, noise_variance)
-            ),
-            is_warm,
+        checkpoint = parameters.checkpoint and Checkpoint(
+            parameters.checkpoint, _fingerprint(parameters, X, y, span, noise_variance)
         )
+        settings = _settings(parameters, checkpoint, is_warm)
 
     if previous is not None:
         previous.release()
@@ -228,7 +185,7 @@ def extend(model: Model, X: Array, y: Array, noise_variance: Any) -> Model:
             f"y has {Y.shape[1]} target(s), but the model was fitted on {old.Y.shape[1]}. "
             "Call fit to start afresh."
         )
-    noises = old.noise, _with_known(model.floor, noise_variance, Y, scaling.scale)
+    noises = old.noise, with_known(model.floor, noise_variance, Y, scaling.scale)
     wide = [np.broadcast_to(noise, (len(noise), Y.shape[1])) for noise in noises]
     span = old.span
     if trend and span:
@@ -237,7 +194,7 @@ def extend(model: Model, X: Array, y: Array, noise_variance: Any) -> Model:
         old,
         X=joined(old.X, X),
         Y=np.concatenate([old.Y, (Y - scaling.centre) / scaling.scale]),
-        noise=_merged(np.concatenate(wide)),
+        noise=merged(np.concatenate(wide)),
         span=span,
     )
     solved = solve_fixed(problem, model.kernel, model.process.solutions)

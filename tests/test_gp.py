@@ -149,6 +149,8 @@ def test_work_past_memory_and_disk_is_refused_before_it_starts():
     never = da.zeros((10**8, 2)).map_blocks(lambda block: 1 / 0, meta=np.empty((0, 0)))
     with pytest.raises(MemoryError, match=r"100,000,000 rows needs .* PiB.* of disk"):
         GP().fit(never, never[:, 0])
+    with pytest.raises(MemoryError, match="100,000,000 rows"):
+        GP().fit(*sine()).fit(never, never[:, 0])
     with pytest.raises(MemoryError, match="5,000,000 rows"):
         GP().fit(np.zeros((5_000_000, 1)), np.zeros(5_000_000))
     with pytest.raises(MemoryError, match=r"1,000,000 queries.*return_std"):

@@ -102,6 +102,13 @@ def _depths(n: int) -> list[int]:
     return list(range(deepest, shallowest - 1, -1))
 
 
+def _most_survivors(depth: int, rows: int) -> int:
+    """Return how many optima may go on from a rung: fewer where the next is dear."""
+    if depth > 4 or rows <= FIRST_ROWS:
+        return 4
+    return 2 if depth > 3 or rows < 600 else 1
+
+
 def _survivors(ends: list[Step], n: int, most: int) -> list[Array]:
     """Return the best few distinct optima that are still in the running."""
     kept: list[Step] = []
@@ -139,12 +146,6 @@ def climb_ladder(
             climbs = [_local_climb(start, *arguments, spread) for start in starts]
         for steps in climbs:
             record("local", rows, steps)
-        most = (
-            4
-            if depth > 4 or rows <= FIRST_ROWS
-            else 2
-            if depth > 3 or rows < 600
-            else 1
-        )
+        most = _most_survivors(depth, rows)
         starts = _survivors([s[-1] for s in climbs if s], n, most) or starts[:most]
     return starts

@@ -85,22 +85,18 @@ def scatter(X: Array, weights: Array, mean: Array) -> Array:
         return stride * (sample.T @ sample)
 
 
-def _curvatures(
+def _hessian(
     summaries: Sequence[Summary], frame: Frame, alpha: float
 ) -> tuple[Array, Array]:
-    """Return the scaled objective's principal curvatures, and their directions."""
+    """Return the scaled objective's Hessian in the columns that vary, and those."""
     used = np.flatnonzero(frame.mass[:-1] > 1e-300)
     weights = np.array([summary.columns.weight for summary in summaries])
     offsets = np.array([summary.columns.mean for summary in summaries]) - frame.centre
-    directions = np.zeros((len(frame.centre), len(used)))
-    with one_blas_thread():
-        total = sum(s.scatter for s in summaries) + offsets.T * weights @ offsets
-        H = total[np.ix_(used, used)] / weights.sum() + alpha * np.eye(len(used))
-        scale = (frame.mass[used] + alpha) ** -0.5
-        H = scale[:, None] * H * scale
-        H = H if np.isfinite(H).all() else np.zeros_like(H)
-        values, directions[used] = np.linalg.eigh(H)
-    return values, directions
+    total = sum(s.scatter for s in summaries) + offsets.T * weights @ offsets
+    H = total[np.ix_(used, used)] / weights.sum() + alpha * np.eye(len(used))
+    scale = (frame.mass[used] + alpha) ** -0.5
+    H = scale[:, None] * H * scale
+    return H if np.isfinite(H).all() else np.zeros_like(H), used
 
 
 def flatness(summaries: Sequence[Summary], frame: Frame, alpha: float) -> float:
@@ -108,7 +104,9 @@ def flatness(summaries: Sequence[Summary], frame: Frame, alpha: float) -> float:
     if not summaries[0].scatter.size:
         # A row of sentinels leaves the columns differing only in the other rows.
         return min(_ASSUMED_FLATNESS, *(summary.bulk for summary in summaries))
-    least = _curvatures(summaries, frame, alpha)[0].min(initial=1.0)
+    with one_blas_thread():
+        H, _ = _hessian(summaries, frame, alpha)
+        least = np.linalg.eigvalsh(H).min(initial=1.0)
     return float(least) if least > _FLAT else 0.0
 
 
@@ -126,8 +124,10 @@ def rounding(
     total = np.minimum(shares, _ORDINARY).sum()
     # A coarse column must not end the search in finer ones that it has no part in.
     if shares.max(initial=0.0) > _ORDINARY and summaries[0].scatter.size:
-        curvatures, directions = _curvatures(summaries, frame, 0.0)
-        along = shares @ directions**2
+        with one_blas_thread():
+            H, used = _hessian(summaries, frame, 0.0)
+            curvatures, directions = np.linalg.eigh(H)
+        along = shares[used] @ directions**2
         total += along[curvatures < _SIGNIFICANT * along + _FLAT].sum()
     elif not any((summary.precision == _DOUBLE).any() for summary in summaries):
         total = shares.sum()

@@ -77,9 +77,10 @@ def room_for_factors(n: int, count: int) -> AbstractContextManager[None]:
     return room_for(count * factor_bytes(n), _work(n), _REMEDY)
 
 
-def require_room(n: int) -> None:
-    """Raise ``MemoryError`` if a factor of n rows fits neither memory nor disk."""
-    Room.on(current_backend(), factor_bytes(n)).require(_work(n), _REMEDY)
+def require_room(n: int, n_freed: int) -> None:
+    """Raise ``MemoryError`` if a factor of n rows cannot replace one of ``n_freed``."""
+    needed = factor_bytes(n) - factor_bytes(n_freed)
+    Room.on(current_backend(), needed).require(_work(n), _REMEDY)
 
 
 def arrange(n: int, block_size: int | None) -> tuple[Backend, list[slice]]:

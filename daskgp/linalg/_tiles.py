@@ -70,9 +70,8 @@ def total(*parts: Array) -> Array:
     return sum(parts[1:], parts[0])
 
 
-def column_squares(V: Array, is_triangle: bool = False) -> Array:
+def column_squares(V: Array) -> Array:
     """Return each column's sum of squares."""
-    V = np.tril(V) if is_triangle else V
     return np.einsum("ij,ij->j", V, V)
 
 

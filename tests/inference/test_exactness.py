@@ -171,3 +171,19 @@ def test_neither_the_full_matrix_nor_its_gradient_is_ever_held():
         peak_bytes(lambda: model.log_marginal_likelihood(ard(30).theta, True))
         < 1.7 * triangle
     )
+
+
+def test_no_feature_holds_a_dense_matrix():
+    X, y = table(2420)
+    model, triangle = GP(ard(), optimizer=None, block_size=120), 4 * 2400**2
+    works = [
+        lambda: model.loo_predict(return_std=True),
+        lambda: model.predict_gradient(X[:20], return_std=True),
+        lambda: model.predict_components(X[:20], return_std=True),
+        lambda: model.partial_fit(X[2400:], y[2400:]),
+    ]
+    model.fit(X[:300], y[:300])
+    for work in works:  # Loads the compiled loops.
+        work()
+    model.fit(X[:2400], y[:2400])
+    assert max(map(peak_bytes, works)) < 0.6 * triangle

@@ -202,6 +202,17 @@ def test_a_factor_larger_than_memory_spills_and_cleans_up(
     eventually(lambda: not list(tmp_path.iterdir()))
 
 
+def test_worker_processes_spill_tiles_and_give_the_same_answer(own_cluster, expected):
+    def keep_little(dask_worker):
+        dask_worker.data.fast.n = 3e6
+
+    own_cluster.run(keep_little)
+    model = fixed().fit(X, y)
+    on_disk = own_cluster.run(lambda dask_worker: dask_worker.data.spilled_total.disk)
+    assert min(on_disk.values()) > 3e6
+    close(model.predict(QUERIES, return_std=True), expected)
+
+
 def test_a_cluster_with_no_workers_yet_waits_for_them(expected):
     with (
         local_cluster(0, processes=False, protocol="tcp://") as workers,
