@@ -8,7 +8,7 @@ libraries are also timed at the most that it can. GPy's own fit would not hold t
 import copy
 import math
 import warnings
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -224,10 +224,14 @@ def one_row_calls(X, y):
     for i in range(1000, 2000):
         grown.partial_fit(X[i : i + 1], y[i : i + 1])
     whole = fixed(kernel).fit(X[:2000], y[:2000])
-    return {
-        name: best_time(lambda model=model: model.predict(queries, return_std=True), 10)
-        for name, model in (("grown", grown), ("whole", whole))
-    }
+    turns = [
+        [
+            best_time(partial(model.predict, queries, True), 1)
+            for model in (grown, whole)
+        ]
+        for _ in range(20)
+    ]
+    return dict(zip(["grown", "whole"], np.min(turns, axis=0), strict=True))
 
 
 class Table:

@@ -70,10 +70,12 @@ def as_frame(X, y, n_partitions):
     return features, target
 
 
-def parts_option(description, parts):
+def parts_option(description, parts, on_request=()):
     """Return the options of a benchmark that can be run a part at a time."""
     parser = options(description)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument(
+        "--parts", nargs="+", choices=[*parts, *on_request], default=parts
+    )
     parser.add_argument("--figures", type=Path, default=HERE.parent / "docs" / "images")
     return parser.parse_args()
 

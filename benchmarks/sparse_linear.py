@@ -1,4 +1,7 @@
-"""Parameter policies and sampling levels on wide, skewed, sparse data."""
+"""Parameter policies and sampling levels on wide, skewed, sparse data.
+
+The part "network" runs only if it is named, as it needs root.
+"""
 
 from functools import partial
 
@@ -10,6 +13,7 @@ from sklearn.linear_model import Ridge, SGDRegressor
 from daskgp import ParallelSGDRegressor
 
 from ._harness import Run, print_table, print_targets
+from ._namespaces import hosts, move_to_hub
 from ._workers import workers
 from .linear_common import (
     household,
@@ -25,6 +29,7 @@ LEVELS = ["conform", "bounded", "long_term", "local"]
 ALPHA = 1e-4  # The default, here and in SGDRegressor.
 PARTITIONS = 8
 REPEATS = 8  # For each policy on the cluster, where fresh memory makes times vary.
+GIGABITS = 10  # A second, on each worker's link in the part "network".
 GOAL = 1.01  # Times Ridge's objective.
 USES = {"1": (1, 2), "2 to 99": (2, 100), "100 or more": (100, np.inf)}
 SGD_EPOCHS = 15  # The most that SGDRegressor is given.
@@ -114,9 +119,9 @@ def sent_by_worker(dask_worker):
     return total
 
 
-def on_cluster(X, y, alpha, repeats, **parameters):
+def on_cluster(X, y, alpha, repeats, gigabits=None, **parameters):
     """Time a fit, and then count the bytes that one more sends."""
-    with workers(2) as client:
+    with hosts(2, gigabits) if gigabits else workers(2) as client:
         data = [spread(client, array, PARTITIONS) for array in (X, y)]
         work = partial(fit, *data, alpha, **parameters)
         work()  # Loads the compiled loops.
@@ -191,11 +196,13 @@ class Problem:
         speed = rows["Tuned SGDRegressor"]["seconds"] / rows["To the goal"]["seconds"]
         return [(f"{self._name}: speed over a tuned SGDRegressor", speed, ">=", 2)]
 
-    def cluster(self, sync_every="auto", policies=POLICIES):
+    def cluster(self, sync_every="auto", policies=POLICIES, gigabits=None):
+        link = f", {gigabits} Gb/s" if gigabits else ""
         rows = {
             policy: self._measure(
-                f"{policy} {sync_every}",
+                f"{policy} {sync_every}{link}",
                 on_cluster,
+                gigabits=gigabits,
                 parameter_management=policy,
                 repeats=REPEATS if sync_every == "auto" else 2,
                 **self._to_goal(sync_every),
@@ -205,7 +212,7 @@ class Problem:
         self._show(rows, CLUSTER_COLUMNS)
         return [
             (
-                f"{self._name}: {p} over auto, {c}",
+                f"{self._name}{link}: {p} over auto, {c}",
                 rows[p][c] / rows["auto"][c],
                 ">=",
                 goal,
@@ -213,6 +220,9 @@ class Problem:
             for p, c, goal in CLUSTER_TARGETS
             if p in rows
         ]
+
+    def network(self):
+        return self.cluster(gigabits=GIGABITS)
 
     def rounds(self):
         self.cluster(len(self._data["y"]) // PARTITIONS // 4, POLICIES[:2])
@@ -238,13 +248,15 @@ def levels(run, name, X, y, alpha):
 
 def main():
     on_zipf = ["accuracy", "threads", "cluster", "rounds"]
-    args = parts_option(__doc__, ["movielens", *on_zipf, "sampling"])
+    args = parts_option(__doc__, ["movielens", *on_zipf, "sampling"], ["network"])
+    if "network" in args.parts:
+        move_to_hub(__spec__.name)
     run, targets = Run("sparse_linear", args), []
     if "movielens" in args.parts:
         data = movielens(args.data)
         for alpha in (ALPHA, 1e-6):
             targets += Problem(run, "movielens", *data, alpha).accuracy()
-    if chosen := [part for part in on_zipf if part in args.parts]:
+    if chosen := [part for part in [*on_zipf, "network"] if part in args.parts]:
         problem = Problem(run, "Zipf", *zipf(), ALPHA)
         for part in chosen:
             targets += getattr(problem, part)()

@@ -89,7 +89,7 @@ class Flow:
     def light(
         self, name: str, function: Callable[..., Any], *args: Any, at: int | None = None
     ) -> list[Ref]:
-        """As ``each``, for work so short that the sites of a thread share one task.
+        """As ``each``, but the sites of a thread share one task, which spares the scheduler.
 
         Given ``at``, the work for all the sites runs at that one.
         """

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._jit import compiled
-from .._runtime import INLINE, Ref
+from .._runtime import INLINE, Ref, identity
 from .._runtime.flow import Flow, Mail
 from .._runtime.partitions import Chunks
 from .._typing import Array
@@ -319,7 +319,7 @@ class Routed(Policy):
         super().__init__(flow, data)
         self._n_rounds = n_rounds
         hot_from = n_rounds * len(flow.sites)
-        self._usage = flow.each("usage", _usage, data.refs, hot_from)
+        self._usage = flow.light("usage", _usage, data.refs, hot_from)
         self._directory = flow.each(
             "directory",
             Directory,
@@ -373,7 +373,7 @@ class Routed(Policy):
         plan.uses[route] += 1
         flow, shares = self.flow, self._shares_on(route)
         # Apart from the routes, the work can start before they are planned.
-        vectors = flow.keep(name, values)
+        vectors = flow.light(name, identity, values)
         mail = flow.inner(_Vector, vectors, plan.sites, route, "as_user")
         return flow.inner(_collect, flow.deliver(mail), plan.sites, route, shares, old)
 
