@@ -31,3 +31,10 @@ def running(place, count, **settings):
     else:
         with dask.config.set(num_workers=count):
             yield None
+
+
+def sent_by_worker(dask_worker):
+    """Return the bytes that a worker has written to its peers since the last call."""
+    total = sum(entry["compressed"] for entry in dask_worker.transfer_outgoing_log)
+    dask_worker.transfer_outgoing_log.clear()
+    return total

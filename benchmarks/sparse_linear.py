@@ -14,7 +14,7 @@ from daskgp import ParallelSGDRegressor
 
 from ._harness import Run, print_table, print_targets
 from ._namespaces import hosts, move_to_hub
-from ._workers import workers
+from ._workers import sent_by_worker, workers
 from .linear_common import (
     household,
     movielens,
@@ -110,13 +110,6 @@ def on_threads(X, y, alpha, model, repeats):
     seconds, model = timed(lambda: clone(model).fit(X, y), repeats)
     loss = objective(model, X, y, alpha)
     return {"seconds": seconds, "epochs": model.n_iter_ or "", "loss": loss}
-
-
-def sent_by_worker(dask_worker):
-    """Return the bytes that a worker has written to its peers since the last call."""
-    total = sum(entry["compressed"] for entry in dask_worker.transfer_outgoing_log)
-    dask_worker.transfer_outgoing_log.clear()
-    return total
 
 
 def on_cluster(X, y, alpha, repeats, gigabits=None, **parameters):

@@ -16,7 +16,8 @@ from . import _inputs as inputs
 from ._inference.process import Process
 from ._inference.quantities import Slopes, Terms, Value
 from ._model import Model
-from ._parameters import check_parameters, check_size, check_theta
+from ._parameters import check_parameters, check_theta
+from ._plan import check_size
 from ._rules import COUNT
 from ._runtime import reporting, stage
 from ._scaling import TargetScaling
@@ -100,7 +101,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     jitter_ : float
         What had to be added to the diagonal because of rounding. Usually 0.
     n_iter_ : int
-        Steps of the search on all the data.
+        Steps of the search on all the data, or a callable optimizer's evaluations.
     history_ : list of dict
         Each point of the search: "stage", "rows", "theta", "likelihood", "seconds".
     n_features_in_, feature_names_in_
@@ -108,6 +109,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     """
 
     _derived = ("_model",)
+    _optional = (*SavedState._optional, "trend_coef_")
     # Lets a Pipeline pass return_std on when metadata routing is enabled.
     __metadata_request__predict: ClassVar = dict.fromkeys(
         ["return_std", "return_cov", "include_noise"], True
@@ -166,8 +168,10 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         """
         check_parameters(self)
         previous = vars(self).get("_model")
-        check_size(X, len(previous.problem) if previous else 0)
+        n_freed = len(previous.problem) if previous else 0
+        check_size(X, n_freed)
         X, y, noise_variance = inputs.materialise(X, y, noise_variance)
+        check_size(X, n_freed)  # Dask may only now have counted the rows.
         vectors = self.kernel is None or self.kernel.requires_vector_input
         rows = inputs.as_features(X, vectors=vectors)
         y = inputs.as_targets(y, len(rows))

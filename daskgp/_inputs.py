@@ -70,12 +70,15 @@ def shared_partitions(X: Any, *labels: Any) -> tuple[list[Any], list[int]]:
     return bundles.to_delayed(), like
 
 
-def with_predictions(model: Any, X: Any, *labels: Any) -> tuple[Any, ...]:
-    """Return a model's predictions for X and the labels, in memory and row for row."""
+def with_predictions(
+    model: Any, X: Any, *labels: Any, **asked: bool
+) -> tuple[Any, ...]:
+    """Return what ``model.predict`` gives and then the labels, in memory and row for row."""
     if _is_lazy_table(X) and any(map(_is_lazy_table, labels)):
         X, *computed = materialise(X, *labels)  # In one pass, for one order of rows.
-        return materialise(model.predict(X), *computed)
-    return materialise(model.predict(X), *labels)
+        labels = tuple(computed)
+    predicted = model.predict(X, **asked)
+    return materialise(*(predicted if asked else [predicted]), *labels)
 
 
 def _where(name: str, column: int, labels: Sequence[Any] | None) -> str:
@@ -280,6 +283,13 @@ def require_same_features(model: BaseEstimator, X: Any) -> None:
         validate_data(model, header, skip_check_array=True, reset=False)
 
 
+def whole_rows(array: "da.Array") -> "da.Array":
+    """Return a Dask array whose chunks hold whole rows."""
+    if any(count > 1 for count in array.numblocks[1:]):
+        return array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
+    return array
+
+
 def _checked_block(block: Any, vectors: bool) -> Array:
     return as_features(block, vectors=vectors, min_rows=0)
 
@@ -305,6 +315,4 @@ def lazy_features(X: Any, *, vectors: bool = True) -> "da.Array":
                 for part in X.to_delayed()
             ]
         )
-    if any(count > 1 for count in X.numblocks[1:]):
-        X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
-    return X.map_blocks(_checked_block, vectors, meta=meta)
+    return whole_rows(X).map_blocks(_checked_block, vectors, meta=meta)

@@ -1,7 +1,5 @@
 """From a problem to a solved one: the search, then jitter if rounding calls for it."""
 
-import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +18,7 @@ from ._selection.objective import Space
 from ._selection.prior import without_prior
 from ._selection.search import History, Search, Settings
 from ._typing import Array
+from ._warnings import warn
 from .kernels._covariance import Covariance
 from .kernels._nodes import Scales
 from .linalg._layout import INLINE_ROWS_BESIDE_CLUSTER
@@ -35,14 +34,6 @@ class Trained:
     evaluation: Evaluation
     jitter: float = 0.0
     n_iter: int = 0
-
-
-def warn(message: str, category: type[Warning]) -> None:
-    """Warn from the line outside this package that led here."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
 
 
 def _with_jitter(problem: Problem, kernel: Kernel) -> Trained:

@@ -1,6 +1,5 @@
 """Data-parallel linear regression."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -17,12 +16,14 @@ from ._inputs import (
     is_lazy,
     lazy_features,
     require_same_features,
+    whole_rows,
     with_predictions,
 )
 from ._rules import AUTO, COUNT, FLAG, NONE, VERBOSE, check_all, number, one_of
 from ._runtime import reporting
 from ._state import SavedState
 from ._typing import Array
+from ._warnings import warn
 
 _RULES = {
     "penalty": one_of(None, "l2"),
@@ -197,19 +198,17 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         resume = self.warm_start and hasattr(self, "coef_")
         solution, fitted = self._solve(X, y, sample_weight, resume, None)
         if solution.is_swamped:
-            warnings.warn(
+            warn(
                 "A few rows hold values so huge that rounding hides the other rows, which "
                 "may be fitted poorly. Drop or mend the rows that hold sentinel values.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
         elif not solution.converged and self.tol is not None:
-            warnings.warn(
+            warn(
                 f"The loss was not within tol={self.tol} of its minimum after "
                 f"max_iter={self.max_iter} epochs. Raise max_iter, drop any rows of huge "
                 "sentinel values or, if columns are nearly dependent, use penalty='l2'.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
         self._commit(fitted | {"loss_curve_": solution.losses})
         return self
@@ -258,7 +257,7 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
             require_same_features(self, X)
             return X.map_partitions(model, meta=np.empty(0), enforce_metadata=False)
         is_array = hasattr(X, "chunks") and X.ndim == 2
-        rows = _sgd.whole_rows(X) if is_array else lazy_features(X)
+        rows = whole_rows(X) if is_array else lazy_features(X)
         require_same_features(self, X)
         return rows.map_blocks(model, drop_axis=1, meta=np.empty(0))
 

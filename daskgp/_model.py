@@ -1,6 +1,5 @@
 """A fitted GP: everything that the estimator knows, in one object that never changes."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from ._inference.process import Process
 from ._inference.trend import Span, Trend
 from ._scaling import TargetScaling
 from ._typing import Array
+from ._warnings import warn
 from .kernels._covariance import Covariance
 
 
@@ -71,12 +71,11 @@ class Model:
         if problem.span:
             alone = (problem.span.Q**2).sum(axis=1) > 1 - 1e-10
         if alone.any():
-            warnings.warn(
+            warn(
                 f"Rows {np.flatnonzero(alone)} each fix a coefficient of the trend alone, so "
                 "the other rows cannot predict them: their mean is NaN and their std is "
                 "infinite. Use a trend with fewer columns.",
                 RuntimeWarning,
-                stacklevel=3,
             )
             precision[alone] = np.nan
         mean = problem.Y - self.process.weights()[0] / precision

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
-from ._inputs import materialise
 from ._rules import (
     AUTO,
     COUNT,
@@ -21,9 +20,7 @@ from ._rules import (
 )
 from ._selection.subsets import Subsets
 from ._typing import Array
-from .linalg._factor import require_room
 
-_MANY_ROWS = 100_000  # Fewer are prepared in a moment, and refused after that.
 _KERNEL = Rule(
     lambda v: isinstance(v, Kernel),
     "an instance of a scikit-learn kernel, such as RBF()",
@@ -66,33 +63,6 @@ def check_theta(theta: Any, size: int) -> Array:
             f"hyperparameters, as kernel_.theta does. Got {theta}."
         )
     return theta
-
-
-def check_size(X: Any, n_freed: int) -> None:
-    """Refuse far too many rows before computing, copying or checking them.
-
-    The fit will replace a model of ``n_freed`` rows.
-    """
-    n = len(X) if isinstance(X, list | tuple) else (*getattr(X, "shape", ()), 0)[0]
-    if isinstance(n, int) and n > _MANY_ROWS:  # Dask may not know it yet.
-        require_room(n, n_freed)
-
-
-def as_variances(value: Any, name: str, shape: tuple[int, ...]) -> Array:
-    """Return a variance for each row, in one column or in one for each target."""
-    values = np.asarray(materialise(value)[0])
-    if values.dtype.kind not in "iuf" or not np.all((values >= 0) & (values < np.inf)):
-        raise ValueError(
-            f"{name} is a variance, so it must hold finite numbers that are at least 0."
-        )
-    n = shape[0]
-    if values.shape not in ((), (1,), (n,), (n, 1), shape):
-        raise ValueError(
-            f"{name} must be a scalar or have one entry for each of the {n} rows. "
-            f"Its shape is {values.shape}."
-        )
-    columns = values if values.ndim == 2 else values.reshape(-1, 1)
-    return np.full((n, columns.shape[1]), columns, dtype=np.float64)
 
 
 def check_kernel(kernel: Kernel, X: Array) -> None:

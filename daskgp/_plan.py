@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes, format_time
@@ -10,9 +11,10 @@ from dask.utils import format_bytes, format_time
 from ._rules import COUNT
 from ._runtime import current_backend
 from ._runtime.room import Room
-from .linalg._factor import arrange, factor_bytes
+from .linalg._factor import arrange, factor_bytes, require_room
 
 _EFFICIENCY = 0.85  # Of the rate of a bare matrix product.
+_MANY_ROWS = 100_000  # Fewer are prepared in a moment, and refused after that.
 _SEARCH_COST = 10  # A typical default fit, in factorisations.
 
 
@@ -44,6 +46,16 @@ class Plan:
             f"and {format_bytes(self.disk)} of disk; "
             + (f"about {format_time(self.seconds)}." if self.fits else "does not fit.")
         )
+
+
+def check_size(X: Any, n_freed: int) -> None:
+    """Refuse far too many rows before computing, copying or checking them.
+
+    The fit will replace a model of ``n_freed`` rows.
+    """
+    n = len(X) if isinstance(X, list | tuple) else (*getattr(X, "shape", ()), 0)[0]
+    if isinstance(n, int) and n > _MANY_ROWS:
+        require_room(n, n_freed)
 
 
 def _flops_per_second() -> float:

@@ -10,7 +10,6 @@ from typing import Any
 from sklearn.base import BaseEstimator
 
 FORMAT = 2
-_OPTIONAL = ("n_features_in_", "feature_names_in_", "trend_coef_")
 
 
 class SavedState(BaseEstimator):
@@ -18,6 +17,8 @@ class SavedState(BaseEstimator):
 
     # Private attributes that ``_restore`` rebuilds, and that are never saved.
     _derived: tuple[str, ...] = ()
+    # Fitted attributes that one fit may have and the next lack.
+    _optional: tuple[str, ...] = ("n_features_in_", "feature_names_in_")
 
     def _essentials(self) -> dict[str, Any]:
         """Return what ``_restore`` needs besides the public attributes."""
@@ -32,7 +33,7 @@ class SavedState(BaseEstimator):
 
     def _commit(self, fitted: dict[str, Any]) -> None:
         """As ``_update``, and drop those of an earlier fit that this one lacks."""
-        kept = {k: v for k, v in vars(self).items() if k not in _OPTIONAL}
+        kept = {k: v for k, v in vars(self).items() if k not in self._optional}
         self.__dict__ = kept | fitted
 
     def __getstate__(self) -> dict[str, Any]:

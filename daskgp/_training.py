@@ -15,7 +15,7 @@ from ._inference.problem import Problem
 from ._inference.process import Process
 from ._inference.trend import Span
 from ._inputs import joined
-from ._learning import Start, learn, solve_fixed, warn
+from ._learning import Start, learn, solve_fixed
 from ._model import Model
 from ._observations import merged, observe, with_known
 from ._parameters import check_kernel
@@ -23,6 +23,7 @@ from ._scaling import data_scales
 from ._selection.checkpoint import Checkpoint
 from ._selection.search import History, Settings
 from ._typing import Array
+from ._warnings import warn
 from .kernels import AutoMatern
 from .kernels._covariance import Covariance
 from .kernels._prepare import adapt, copied

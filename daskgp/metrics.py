@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ._inputs import as_floats, materialise
+from ._inputs import as_floats, materialise, with_predictions
+from ._rules import one_of
 from ._typing import Array
 
 __all__ = ["coverage", "crps", "msll", "nlpd", "smse", "uncertainty_scorer"]
@@ -111,7 +112,7 @@ class _Scorer:
         self.metric, self.level = metric, level
 
     def __call__(self, estimator: Any, X: Any, y: Any) -> float:
-        mean, std = estimator.predict(X, return_std=True)
+        mean, std, y = with_predictions(estimator, X, y, return_std=True)
         if self.metric == "coverage":
             return -abs(coverage(y, mean, std, self.level) - self.level)
         return -(nlpd if self.metric == "nlpd" else crps)(y, mean, std)
@@ -126,9 +127,6 @@ def uncertainty_scorer(metric: str = "nlpd", *, level: float = 0.95) -> Any:
     Greater is better, so it gives minus ``nlpd``, minus ``crps``, or minus the distance
     of ``coverage`` from ``level``. The estimator's ``predict`` must take ``return_std``.
     """
-    if metric not in ("nlpd", "crps", "coverage"):
-        raise ValueError(
-            f"metric must be 'nlpd', 'crps' or 'coverage'. Got {metric!r}."
-        )
+    one_of("nlpd", "crps", "coverage").check(metric, "metric")
     _half_width(level)
     return _Scorer(metric, level)

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from ._gp import DistributedExactGPRegressor
-from ._inputs import as_features, as_floats, materialise
+from ._inputs import as_features, as_floats, materialise, with_predictions
 from ._typing import Array
 from .metrics import _half_width, coverage
 
@@ -153,7 +153,7 @@ class PredictionDisplay(_Display):
         ax = self._axes(ax, len(self.grid))
         held = "\n(other features at their medians)" if self.is_slice else ""
         if len(self.grid) == 1:
-            x, band = self.grid[0], f"{level:.0%} interval"
+            x, band = self.grid[0], f"{100 * level:g}% interval"
             if self.points is not None:
                 ax.plot(
                     *self.points.T, ".", color="0.3", markersize=3, label="observed"
@@ -195,7 +195,8 @@ class CalibrationDisplay(_Display):
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any, y: Any, *, ax: Any = None) -> Self:
         """Draw an estimator's predictions for held-out X and y."""
-        return cls.from_predictions(y, *estimator.predict(X, return_std=True), ax=ax)
+        mean, std, y = with_predictions(estimator, X, y, return_std=True)
+        return cls.from_predictions(y, mean, std, ax=ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw. Below the diagonal, the intervals are too narrow."""

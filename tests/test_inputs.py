@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from daskgp import DistributedExactGPRegressor as GP
-from daskgp import ParallelSGDRegressor
+from daskgp import ParallelSGDRegressor, metrics
 from tests.support import ard, close, table
 
 X, y = table(40)
@@ -183,6 +183,13 @@ def test_rows_stay_paired_after_a_merge_or_shuffle(model, step):
     model.fit(frame[["a", "b"]], frame["y"])
     assert model.score(rows[["a", "b"]], rows["y"]) > 0.999
     assert model.score(frame[["a", "b"]], frame["y"]) > 0.999
+
+
+def test_uncertainty_is_scored_on_paired_rows_after_a_shuffle():
+    model, rows = fixed().fit(FRAME, y), FRAME.assign(y=y)
+    frame = dd.from_pandas(rows, npartitions=6).shuffle("c")
+    scorer = metrics.uncertainty_scorer()
+    close(scorer(model, frame[list(FRAME)], frame["y"]), scorer(model, FRAME, y))
 
 
 def test_new_rows_keep_their_own_noise_after_a_shuffle():

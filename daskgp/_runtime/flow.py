@@ -71,7 +71,7 @@ class Flow:
             worker: tuple(i for i in self.sites if self._owners[i] == worker)
             for worker in sorted(set(self._owners))
         }
-        self._crews = []  # The sites that share a ``light`` task.
+        self._crews = []  # The sites that share a ``grouped`` task.
         for sites in self._sites_at.values():
             threads = backend.n_threads // backend.n_owners
             count = min(max(threads, -(-len(sites) // _SITES_PER_TASK)), len(sites))
@@ -86,7 +86,7 @@ class Flow:
             for i, own in enumerate(self._by_site(args))
         ]
 
-    def light(
+    def grouped(
         self, name: str, function: Callable[..., Any], *args: Any, at: int | None = None
     ) -> list[Ref]:
         """As ``each``, but the sites of a thread share one task, which spares the scheduler.

@@ -24,9 +24,13 @@ class Room(NamedTuple):
     free_disk: float
 
     @classmethod
-    def on(cls, backend: Backend, needed: float) -> "Room":
-        """Divide ``needed`` bytes between a backend's memory and its disks."""
-        memory = backend.memory()
+    def on(cls, backend: Backend, needed: float, freed: float = 0.0) -> "Room":
+        """Divide ``needed`` bytes between a backend's memory and its disks.
+
+        ``freed`` bytes of earlier results will go first.
+        """
+        # A cluster reports all its memory, and this process only what is free.
+        memory = backend.memory() + (0.0 if backend.is_cluster else freed)
         if needed <= memory * (_KEPT_WHEN_SPILLING if backend.is_cluster else 1.0):
             return cls(needed, 0.0, memory, float("nan"))
         kept = _KEPT_WHEN_SPILLING * memory

@@ -38,7 +38,9 @@ class Settings:
     rng: np.random.RandomState
     log_prior: Callable[[Array], float] | None = None
     checkpoint: Checkpoint | None = None
-    is_warm: bool = False  # The start is an earlier fit's end, and no other is sought.
+    is_warm: bool = (
+        False  # The start is an earlier fit's end, and only restarts rival it.
+    )
 
     def tolerance(self, n: int) -> float:
         """Return ``tol`` in nats. "auto" is strict where evaluations are cheap."""
@@ -309,7 +311,9 @@ class Search:
         point = self.objective(theta)
         if point is None:
             return None
-        return Climb(point, [Step(theta, point.value, 0.0)], n_calls, True)
+        steps = [Step(theta, point.value, 0.0)]
+        self.history.record("full", len(self.data), steps)
+        return Climb(point, steps, n_calls, True)
 
 
 def _unrecorded(name: str, rows: int, steps: Sequence[Step]) -> None:

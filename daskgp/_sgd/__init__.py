@@ -1,6 +1,6 @@
 """Data-parallel, variance-reduced SGD for least squares. See ``engine``."""
 
-from .data import as_matrix, partition, whole_rows
+from .data import as_matrix, partition
 from .engine import Solution, solve
 from .history import History
 from .policies import POLICIES
@@ -16,5 +16,4 @@ __all__ = [
     "as_matrix",
     "partition",
     "solve",
-    "whole_rows",
 ]

@@ -21,6 +21,7 @@ from .._inputs import (
     require_finite,
     shared_partitions,
     sparse_table,
+    whole_rows,
 )
 from .._runtime import INLINE, Backend, Ref, current_backend
 from .._runtime.flow import Flow
@@ -192,11 +193,6 @@ def _checked_chunk(chunk: Any, bundled: list[int], *labels: Any) -> Rows:
 
 def _n_rows(chunk: Any) -> int:
     return (chunk[0] if isinstance(chunk, tuple) else chunk).shape[0]
-
-
-def whole_rows(array: Any) -> Any:
-    """Return a Dask array whose chunks hold whole rows."""
-    return array.rechunk({1: -1}) if array.numblocks[1:] > (1,) else array
 
 
 def _chunks_of(collection: Any) -> tuple[list[Any], tuple[int, ...] | None]:

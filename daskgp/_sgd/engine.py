@@ -142,7 +142,7 @@ class _Fit:
         if is_cold and self._is_sparse:
             self._start_cold(at_homes, intercept)
         else:
-            self._survey(self._home.light("start", identity, at_homes))
+            self._survey(self._home.grouped("start", identity, at_homes))
 
     def _on_rows(self, rows: list[Ref], method: str, *args: Any) -> list[Ref]:
         return self._flow.inner(_call, rows, method, self._scaling.frame, *args)
@@ -158,7 +158,7 @@ class _Fit:
         w = self._home.inner(operator.getitem, start, 0)
         calls = self._on_rows(self._rows, "survey", policy.pull(self._plan, w))
         surveys = flow.keep("survey", calls)
-        penalties = self._home.light("penalty", scaling.penalty, self._keys, w)
+        penalties = self._home.grouped("penalty", scaling.penalty, self._keys, w)
         if isinstance(policy, Broadcast):
             surveys = self._run(surveys)
             self._settle(start, policy.merge([survey.gradient for survey in surveys]))
@@ -167,7 +167,7 @@ class _Fit:
         else:
             calls = flow.inner(getattr, surveys, "gradient")
             self._settle(start, policy.push(self._plan, "gradient", calls))
-            errors = flow.light("errors", getattr, surveys, "squared_error")
+            errors = flow.grouped("errors", getattr, surveys, "squared_error")
             sums, reach = self._run(errors + penalties), NOTHING
         errors, penalties = sums[: len(surveys)], sums[len(surveys) :]
         self.loss = sum(errors) / (2 * scaling.target.weight) + sum(penalties)
@@ -190,14 +190,14 @@ class _Fit:
             mass = self._policy.push(
                 self._plan, "mass", self._on_rows(self._rows, "mass")
             )
-        self._shards = self._home.light(
+        self._shards = self._home.grouped(
             "shard", self._scaling.shard, self._keys, start, gradient, mass
         )
         self._damping = self._pull_damping(self._plan)
 
     def _pull_damping(self, plan: Plan) -> list[Ref]:
         damping = self._home.inner(getattr, self._shards, "damping")
-        return self._home.light(
+        return self._home.grouped(
             "own-damping", identity, self._policy.pull(plan, damping)
         )
 
@@ -224,12 +224,12 @@ class _Fit:
         self._live = [sampler.row_bytes, plan.traffic]
         merged = self._rounds(rows, order, plan, damping, eta)
 
-        u = home.light("proposal", Shard.proposal, self._shards, merged)
+        u = home.grouped("proposal", Shard.proposal, self._shards, merged)
         calls = self._on_rows(self._rows, "curvature", policy.pull(self._plan, u))
         summed = policy.push(self._plan, "curvature", calls)
         weight = self._scaling.target.weight
-        trial = home.light("trial", Shard.trial, self._shards, u, summed, weight)
-        products = home.light("products", Shard.products, self._shards, trial)
+        trial = home.grouped("trial", Shard.trial, self._shards, u, summed, weight)
+        products = home.grouped("products", Shard.products, self._shards, trial)
         traffic = [] if plan is self._plan else plan.traffic
         found = self._run([*products, *sampler.row_bytes, *traffic], trial)
 
@@ -239,13 +239,13 @@ class _Fit:
             self._parameter_bytes += policy.bytes_sent(plan, found[end:])
         factors = search.choose(found[: len(products)])
         if factors is not None:
-            self._shards = home.light(
+            self._shards = home.grouped(
                 "advance", Shard.advance, self._shards, trial, factors, search.n_kept
             )
 
     def sizes(self) -> list[Any]:
         """Return each home's ``Shard.sizes``, as they are after the last move."""
-        return self._run(self._home.light("sizes", Shard.sizes, self._shards))
+        return self._run(self._home.grouped("sizes", Shard.sizes, self._shards))
 
     def _rounds(
         self,
@@ -260,7 +260,7 @@ class _Fit:
         slope = policy.pull(plan, home.inner(getattr, self._shards, "slope"))
         outer = self._live
         if n_rounds > 1:
-            slope = home.light("own-slope", identity, slope)
+            slope = home.grouped("own-slope", identity, slope)
             self._live = [*outer, rows, order, slope, damping, plan.sites]
         advance = track(n_rounds)
         held: Any = None
@@ -270,7 +270,7 @@ class _Fit:
             moves = self._on_rows(rows, "descend", order, stride, slope, damping, start)
             held = policy.push(plan, "sgd", moves, ("push", r), old=held)
             if n_rounds > 1:
-                held = home.light("merge", identity, held)
+                held = home.grouped("merge", identity, held)
             if (r + 1) % max(2, _TASKS_PER_GRAPH // len(rows)) == 0:
                 self._run([], held)
             advance(1)
@@ -281,11 +281,11 @@ class _Fit:
         """Fetch the weights from their homes."""
         flow, scaling, history = self._flow, self._scaling, self._scaling.history
         homes = self._keys, self._shards
-        weights, masses = self._home.light("weights", _weights, *homes), []
+        weights, masses = self._home.grouped("weights", _weights, *homes), []
         if typical := scaling.typical_square:
             # A stream treats a key that it has not seen as if one typical row held it.
             single = typical / history.n_rows
-            masses = self._home.light("masses", _masses, *homes, single)
+            masses = self._home.grouped("masses", _masses, *homes, single)
         hot = self._policy.hot_keys()
         found = flow.run([*masses, *weights, *hot, *self._plan.traffic])
         if masses:

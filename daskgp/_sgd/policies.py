@@ -319,7 +319,7 @@ class Routed(Policy):
         super().__init__(flow, data)
         self._n_rounds = n_rounds
         hot_from = n_rounds * len(flow.sites)
-        self._usage = flow.light("usage", _usage, data.refs, hot_from)
+        self._usage = flow.grouped("usage", _usage, data.refs, hot_from)
         self._directory = flow.each(
             "directory",
             Directory,
@@ -332,7 +332,7 @@ class Routed(Policy):
 
     def _from_directory(self, name: str, function: Any, source: Ref) -> list[Ref]:
         """Split something where the directory is, so that only the parts travel."""
-        return self.flow.light(name, function, source, self.flow.sites, at=0)
+        return self.flow.grouped(name, function, source, self.flow.sites, at=0)
 
     def home_keys(self) -> list[Ref]:
         return self._from_directory("home-keys", Directory.keys_at, self._directory[0])
@@ -373,7 +373,7 @@ class Routed(Policy):
         plan.uses[route] += 1
         flow, shares = self.flow, self._shares_on(route)
         # Apart from the routes, the work can start before they are planned.
-        vectors = flow.light(name, identity, values)
+        vectors = flow.grouped(name, identity, values)
         mail = flow.inner(_Vector, vectors, plan.sites, route, "as_user")
         return flow.inner(_collect, flow.deliver(mail), plan.sites, route, shares, old)
 

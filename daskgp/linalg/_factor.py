@@ -1,7 +1,6 @@
 """A Cholesky factor in tiles: where they are, how long they live, how they return."""
 
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -12,6 +11,7 @@ from .._runtime import INLINE, Backend, Graph, LazyGraph, Ref, current_backend
 from .._runtime.resources import SMALL
 from .._runtime.room import Room, kept_by_each, room_for
 from .._typing import Array
+from .._warnings import warn
 from . import _tiles as tiles
 from ._graphs import Triangle
 from ._layout import INLINE_ROWS, automatic_block_size, cut
@@ -79,8 +79,8 @@ def room_for_factors(n: int, count: int) -> AbstractContextManager[None]:
 
 def require_room(n: int, n_freed: int) -> None:
     """Raise ``MemoryError`` if a factor of n rows cannot replace one of ``n_freed``."""
-    needed = factor_bytes(n) - factor_bytes(n_freed)
-    Room.on(current_backend(), needed).require(_work(n), _REMEDY)
+    room = Room.on(current_backend(), factor_bytes(n), factor_bytes(n_freed))
+    room.require(_work(n), _REMEDY)
 
 
 def arrange(n: int, block_size: int | None) -> tuple[Backend, list[slice]]:
@@ -140,12 +140,11 @@ class TiledFactor:
         for matrix in self._matrix.padded():
             with suppress(np.linalg.LinAlgError):
                 built = self._build(matrix)
-                warnings.warn(
+                warn(
                     "The kernel matrix is singular to rounding, and rebuilding its factor "
                     "took a little jitter. Means are unchanged. Add a WhiteKernel or raise "
                     "alpha for spreads that reproduce.",
                     RuntimeWarning,
-                    stacklevel=2,
                 )
                 return built
         raise np.linalg.LinAlgError(

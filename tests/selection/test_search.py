@@ -157,6 +157,16 @@ def test_history_lists_each_stage():
     assert 0 < model.history_[0]["seconds"] < last["seconds"]
 
 
+def test_history_ends_with_a_callable_optimizers_result():
+    def first_of_two(loss, theta, bounds):
+        value = loss(theta, False)
+        loss(theta + 1, False)
+        return theta, value
+
+    model = GP(optimizer=first_of_two).fit(*table(40))
+    close(model.history_[-1]["theta"], model.kernel_.theta)
+
+
 def test_a_warm_start_continues_from_the_learned_kernel():
     X, y = table(300)
     model = GP(init="kernel", max_iter=2, warm_start=True).fit(X, y)
