@@ -6,7 +6,7 @@ valid serial order, and it is also the tasks' priority.
 
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
@@ -71,9 +71,50 @@ class Graph:
         return list(fetch), list(keep)
 
 
-def _call(function: Callable[..., Any], after: Any, *args: Any) -> Any:
+class _Input(NamedTuple):
+    """Stands for a task's result within a ``_Call``."""
+
+    key: Key
+
+
+class _Call(NamedTuple):
+    """A function, and arguments that may be inputs or further calls."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+
+    def run(self, inputs: dict[Key, Any]) -> Any:
+        def value(arg: Any) -> Any:
+            if type(arg) is _Call:
+                return arg.run(inputs)
+            return inputs[arg.key] if type(arg) is _Input else arg
+
+        return self.function(*map(value, self.args))
+
+
+class _Inner:
+    """A call, and the tasks or futures behind its inputs.
+
+    Dask's own nested tasks would each be pickled, checked and set up on their own.
+    """
+
+    def __init__(self, function: Callable[..., Any], args: Sequence[Ref]) -> None:
+        self.refs: dict[Key, TaskRef] = {}
+        self.call = _Call(function, tuple(map(self._argument, args)))
+
+    def _argument(self, arg: Ref) -> Any:
+        if isinstance(arg, _Inner):
+            self.refs |= arg.refs
+            return arg.call
+        if isinstance(arg, TaskRef):
+            self.refs[arg.key] = arg
+            return _Input(arg.key)
+        return arg
+
+
+def _run(call: _Call, keys: tuple[Key, ...], after: Any, *values: Any) -> Any:
     with one_blas_thread(), reused_memory():
-        return function(*args)
+        return call.run(dict(zip(keys, values, strict=True)))
 
 
 class DaskGraph(Graph):
@@ -97,11 +138,13 @@ class DaskGraph(Graph):
         is_instant: bool = False,
     ) -> Ref:
         key = (f"{label[0]}-{self.token}", *label[1:], len(self.tasks))
-        self.tasks[key] = Task(key, _call, function, after, *args)
+        body = _Inner(function, args)
+        refs = body.refs.values()
+        self.tasks[key] = Task(key, _run, body.call, tuple(body.refs), after, *refs)
         self.owners[key] = owner
         self.costs[key] = cost
         self.priorities[key] = 0 if is_instant else -len(self.tasks)
         return TaskRef(key)
 
     def inner(self, function: Callable[..., Any], *args: Ref) -> Ref:
-        return Task(None, _call, function, None, *args)
+        return _Inner(function, args)
