@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 
 import dask
@@ -33,6 +34,9 @@ from ._workers import workers
 QUERIES, LOOP, DRAWN = 200, 5, 5000
 CELL_SECONDS = 0.006  # A call runs for about this long, and at least three times.
 LONG_SECONDS = 0.06  # A call that takes longer than this is timed only once.
+SETTLE_SECONDS = (
+    0.1  # BLAS threads that one library left spinning would slow the other.
+)
 COLUMNS = [
     "n",
     "features",
@@ -214,11 +218,11 @@ def both(name, kind, n, d, calls, memory):
         if c not in OURS_ONLY and peer_fits(c, n, kernel.n_dims, memory)
     ]
     seconds, reached = [], []
-    # Not in turns: BLAS threads that one library left spinning would slow the other.
     for cls, names in (
         (DistributedExactGPRegressor, calls),
         (GaussianProcessRegressor, shared),
     ):
+        time.sleep(SETTLE_SECONDS)
         seconds.append(
             timed(works(cls, kernel, n, d, INPUTS[kind], reached), names)
             if names

@@ -72,7 +72,13 @@ def _hold_on_cluster(
 ) -> Chunks:
     client, count = cluster.client, len(delayed)
     futures = client.compute([*delayed, *map(dask.delayed(summarise), delayed)])
-    refs, summaries = futures[:count], client.gather(futures[count:])
+    try:
+        refs, summaries = futures[:count], client.gather(futures[count:])
+    except BaseException:
+        # The client keeps a task's error, whose traceback would keep these for good.
+        for future in futures:
+            future.release()
+        raise
     holders = client.who_has(refs)
     owner_of = {address: i for i, address in enumerate(cluster.addresses)}
     owners = [

@@ -19,6 +19,8 @@ _LOG2_E = 1.0 / math.log(2.0)
 # Adding this rounds a float to an integer k, and leaves k + 1023 in its low bits.
 _ROUNDER = 1.5 * 2.0**52 + 1023.0
 _EXP_SERIES = tuple(1.0 / math.factorial(k) for k in range(13, -1, -1))
+_ATANH_SERIES = tuple(2.0 / k for k in range(21, 1, -2))
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _SIN_SERIES = tuple(
     (-1.0) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1)
     for k in range(10, -1, -1)
@@ -36,6 +38,20 @@ def _exp(x: float) -> float:
         series = series * r + coefficient
     two_to_k = np.int64(np.float64(shifted).view(np.int64) << 52).view(np.float64)
     return 0.0 if x < -700.0 else series * two_to_k
+
+
+@numba.njit(inline="always")
+def _log1p(t: float) -> float:
+    """log(1 + t) = k ln 2 + 2 atanh(s), for a finite t >= 0, with |s| below 0.18."""
+    u = 1.0 + t
+    bits = np.float64(u).view(np.int64)
+    k = (bits - _ROOT_HALF_BITS) >> 52
+    m = np.int64(bits - (k << 52)).view(np.float64)
+    s, series = (m - 1.0) / (m + 1.0), 0.0
+    for coefficient in _ATANH_SERIES:
+        series = (series + coefficient) * (s * s)
+    lost = (t - (u - 1.0)) / u  # To the rounding of 1 + t.
+    return np.int32(k) * math.log(2.0) + (2.0 * s + (s * series + lost))
 
 
 @numba.njit(inline="always")
@@ -156,6 +172,32 @@ def matern_slopes(r2: Array, nu: float, K: Array) -> None:
     """Write the kernel into K, and -2 dK/dr2 over the squared distances."""
     for j in range(len(r2)):
         K[j], r2[j] = _matern(r2[j], nu)
+
+
+@numba.njit(inline="always")
+def _rational(r2: float, alpha: float) -> tuple[float, float, float]:
+    """(1 + r2 / (2 alpha))^-alpha, -2 d/dr2 of it, and d/dlog(alpha) of it."""
+    t = r2 * (0.5 / alpha)
+    is_far = t > 1e300  # Infinity would make the rest NaN.
+    t = 1e300 if is_far else t
+    log_k = -alpha * _log1p(t)
+    k = 0.0 if is_far else _exp(log_k)
+    slope = k / (1.0 + t)
+    return k, slope, k * log_k + alpha * (t * slope)
+
+
+@compiled()
+def rational_values(r2: Array, alpha: float, scale: float) -> None:
+    """Overwrite a vector of squared distances with ``scale`` times the kernel."""
+    for j in range(len(r2)):
+        r2[j] = scale * _rational(r2[j], alpha)[0]
+
+
+@compiled()
+def rational_slopes(r2: Array, alpha: float, K: Array, D: Array) -> None:
+    """As ``matern_slopes``, and write dK/dlog(alpha) into D."""
+    for j in range(len(r2)):
+        K[j], r2[j], D[j] = _rational(r2[j], alpha)
 
 
 @numba.njit(inline="always")

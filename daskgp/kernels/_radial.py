@@ -101,19 +101,13 @@ class RationalQuadratic(Radial):
     n_shapes = 1
 
     def _values(self, r2: Array, scale: float) -> None:
-        r2 *= 0.5 / self.params[0]
-        np.log1p(r2, out=r2)
-        r2 *= 2.0 * self.params[0]
-        loops.matern_values(r2.reshape(-1), math.inf, scale)
+        loops.rational_values(r2.reshape(-1), self.params[0], scale)
 
     def _slopes(self, r2: Array) -> tuple[Array, list[Array]]:
+        K, D = np.empty_like(r2), np.empty_like(r2)
         alpha = self.params[0]
-        t = r2 * (0.5 / alpha)
-        log_k = np.log1p(t)
-        log_k *= -alpha
-        K = np.exp(log_k)
-        np.divide(K, 1.0 + t, out=r2)
-        return K, [K * log_k + alpha * t * r2]
+        loops.rational_slopes(r2.reshape(-1), alpha, K.reshape(-1), D.reshape(-1))
+        return K, [D]
 
 
 class Periodic(Radial):

@@ -150,6 +150,14 @@ def test_distant_points_give_zero_and_nan_stays_nan(nu):
     np.testing.assert_array_equal(values, [0, 0, 0, np.nan])
 
 
+@pytest.mark.parametrize("alpha", [1e-5, 0.3, 1.0, 1e5])
+def test_rational_quadratic_is_accurate_to_rounding_at_any_distance(alpha):
+    r2 = np.concatenate([[0.0, np.inf, np.nan], np.geomspace(1e-30, 1e200, 20001)])
+    expected = np.exp(-alpha * np.log1p(r2 / (2 * alpha)))
+    _loops.rational_values(r2, alpha, 1.0)
+    np.testing.assert_allclose(r2, expected, rtol=0, atol=5e-16)
+
+
 def test_timestamps_cost_no_accuracy():
     r = np.random.default_rng(0)
     x = np.round(r.uniform(0, 10, (60, 1)) * 1024) / 1024  # The shift is then exact.

@@ -18,6 +18,7 @@ from distributed import Client, WorkerPlugin
 from sklearn.gaussian_process.kernels import RBF
 
 from daskgp import DistributedExactGPRegressor as GP
+from daskgp import ParallelSGDRegressor
 from daskgp._runtime import backend
 from tests.conftest import local_cluster
 from tests.support import ard, close, table
@@ -144,6 +145,14 @@ def test_an_error_in_a_task_frees_the_workers(on_cluster, monkeypatch):
     rows[250, 0] = 1000
     with pytest.raises(ZeroDivisionError):
         GP(Failing(), alpha=0.1, optimizer=None, block_size=50).fit(rows, y[:400])
+    eventually(lambda: n_tasks(on_cluster) == 0)
+
+
+def test_a_refused_chunk_frees_the_others(on_cluster):
+    rows = np.where(np.arange(len(X))[:, None] == 5, np.nan, X)
+    with pytest.raises(ValueError, match="NaN"):
+        ParallelSGDRegressor().fit(da.from_array(rows, (700, -1)), y)
+    gc.collect()
     eventually(lambda: n_tasks(on_cluster) == 0)
 
 
