@@ -3,6 +3,7 @@
 A cell is one call at one size, number of features, kernel, kind of input and backend.
 Both libraries get the same kernel, inputs and cores, and lazy results are computed.
 "inline" is one core. scikit-learn cannot use a cluster, so its time on threads stands in.
+Unless ``--every`` is given, only the cells that ``is_usual`` names are run.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 import warnings
+import zlib
 
 import dask
 import dask.array as da
@@ -37,6 +39,9 @@ LONG_SECONDS = 0.06  # A call that takes longer than this is timed only once.
 SETTLE_SECONDS = (
     0.1  # BLAS threads that one library left spinning would slow the other.
 )
+SMALL_ROWS = 1000
+HUGE_ROWS = 14_000  # Above this OpenBLAS's threaded Cholesky can crash scikit-learn.
+BASE = 10, "per-feature", "numpy", "threads"
 COLUMNS = [
     "n",
     "features",
@@ -147,7 +152,7 @@ def computed(result):
 
 
 def works(cls, kernel, n, d, convert, reached):
-    """Return each call on one library's estimator, ready to be timed.
+    """Return the seconds of one library's fit, and each call, ready to be timed.
 
     The likelihood at which each search ends is added to the list ``reached``.
     """
@@ -163,8 +168,12 @@ def works(cls, kernel, n, d, convert, reached):
         for row in rows:
             computed(model.predict(row, **asked))
 
-    model = fit(optimizer=None)
-    return {
+    is_unsafe = cls is GaussianProcessRegressor and n > HUGE_ROWS
+    with threadpool_limits(1) if is_unsafe else contextlib.nullcontext():
+        start = time.perf_counter()
+        model = fit(optimizer=None)
+        seconds = time.perf_counter() - start
+    return seconds, {
         "fit": lambda: fit(optimizer=None),
         "learn": lambda: reached.append(float(fit().log_marginal_likelihood_value_)),
         "likelihood": lambda: model.log_marginal_likelihood(theta),
@@ -184,14 +193,31 @@ def works(cls, kernel, n, d, convert, reached):
     }
 
 
-def timed(calls, names):
-    """Return the seconds of the named calls."""
+def timed(fit_seconds, calls, names):
+    """Return the seconds of the named calls. A long fit is not repeated."""
     return {
-        name: steady_time(
+        name: fit_seconds
+        if name == "fit" and fit_seconds > 0.5
+        else steady_time(
             lambda c=calls[name]: computed(c()), CELL_SECONDS, LONG_SECONDS
         )
         for name in names
     }
+
+
+def is_usual(n, d, kernel, kind, backend, call):
+    """Say whether a cell runs by default. All of them would take days.
+
+    A large cell differs from ``BASE`` in at most one way. ``learning.py`` times its search.
+    """
+    if n < SMALL_ROWS:
+        return backend != "cluster" or d == BASE[0]
+    d = BASE[0] if kernel == "ExpSineSquared" else d
+    changes = sum(a != b for a, b in zip((d, kernel, kind, backend), BASE, strict=True))
+    if n > HUGE_ROWS and changes:
+        is_cheap = call not in NUMPY_ONLY
+        return changes == 1 and is_cheap and kernel in (BASE[1], "composite", "own")
+    return changes <= 1 and call != "learn"
 
 
 def applies(call, kernel, kind):
@@ -206,12 +232,13 @@ def applies(call, kernel, kind):
 def peer_fits(call, n, n_hyperparameters, memory):
     """Say whether scikit-learn's dense arrays for a call fit in ``memory`` bytes."""
     layers = 3 * n_hyperparameters + 4 if call in ("gradient", "learn") else 4
-    return 8 * n * n * layers < memory
+    is_unsafe = n > HUGE_ROWS and call in NUMPY_ONLY
+    return 8 * n * n * layers < memory and not is_unsafe
 
 
 def both(name, kind, n, d, calls, memory):
     """Return rows of ``COLUMNS[3:]``, for one kernel and one kind of input."""
-    kernel, calls = KERNELS[name](d), [c for c in calls if applies(c, name, kind)]
+    kernel = KERNELS[name](d)
     shared = [
         c
         for c in calls
@@ -224,7 +251,7 @@ def both(name, kind, n, d, calls, memory):
     ):
         time.sleep(SETTLE_SECONDS)
         seconds.append(
-            timed(works(cls, kernel, n, d, INPUTS[kind], reached), names)
+            timed(*works(cls, kernel, n, d, INPUTS[kind], reached), names)
             if names
             else {}
         )
@@ -242,19 +269,18 @@ def both(name, kind, n, d, calls, memory):
     ]
 
 
-def cells(n, d, backend, kernels, inputs, calls, memory):
-    """Return the rows for one size and backend."""
+def cells(n, d, backend, chosen, memory):
+    """Return the rows for one size and backend, and each ``(kernel, input, calls)``."""
     warnings.simplefilter("ignore")
     found, memory = [], 0 if backend == "cluster" else memory
     with BACKENDS[backend]():
         # Loads the compiled loops, on the workers too.
         rows = 2100 if backend == "cluster" and n > 2100 else 60
-        warm = works(DistributedExactGPRegressor, k.RBF(), rows, d, _dask, [])
-        for call in set(calls) - {"learn"}:
+        _, warm = works(DistributedExactGPRegressor, k.RBF(), rows, d, _dask, [])
+        for call in set(CALLS) - {"learn"}:
             computed(warm[call]())
-        for name, kind in itertools.product(kernels, inputs):
-            if KERNELS[name](d) is not None:
-                found += both(name, kind, n, d, calls, memory)
+        for name, kind, calls in chosen:
+            found += both(name, kind, n, d, calls, memory)
     return {"cells": found}
 
 
@@ -369,6 +395,21 @@ def report_others(run, others):
     return targets
 
 
+def batches(args, n, d, backend):
+    """Return lists of ``(kernel, input, calls)``. Small cells share a process."""
+    chosen = []
+    for name, kind in itertools.product(args.kernels, args.inputs):
+        calls = [
+            call
+            for call in args.calls
+            if applies(call, name, kind)
+            and (args.every or is_usual(n, d, name, kind, backend, call))
+        ]
+        if calls and KERNELS[name](d) is not None:
+            chosen.append((name, kind, calls))
+    return [chosen] if chosen and n < SMALL_ROWS else [[cell] for cell in chosen]
+
+
 def main():
     parser = options(__doc__)
     parser.add_argument("--sizes", nargs="*", type=int, default=[60, 600, 6000, 20_000])
@@ -383,28 +424,17 @@ def main():
         parser.add_argument(f"--{name}", nargs="*", choices=known, default=list(known))
     parser.add_argument("--memory", type=float, default=20, help="GB for scikit-learn")
     parser.add_argument("--worst", type=int, default=15, help="slow cells to list")
+    parser.add_argument("--every", action="store_true", help="run all chosen cells")
     args = parser.parse_args()
     run, found = Run("calls", args), []
     for n, d, backend in itertools.product(args.sizes, args.features, args.backends):
-        # Small cells share a process. Large ones are stored a kernel at a time.
-        for kernels in (
-            [args.kernels] if n < 1000 else [[name] for name in args.kernels]
-        ):
-            chosen = {"kernels": kernels, "inputs": args.inputs, "calls": args.calls}
-            label = f"{n} x {d}, {backend}" + "".join(
-                f", {' '.join(names)}"
-                for key, names in chosen.items()
-                if names != list(choices[key])
-            )
-            row = run.measure(
-                label,
-                cells,
-                n=n,
-                d=d,
-                backend=backend,
-                memory=1e9 * args.memory,
-                **chosen,
-            )
+        for chosen in batches(args, n, d, backend):
+            # Above HUGE_ROWS the peer has one core for its fit, and takes minutes.
+            is_base = (d, *chosen[0][:2], backend) == BASE
+            has_peer = n <= HUGE_ROWS or is_base or args.every
+            label = f"{n} x {d}, {backend}, {zlib.crc32(repr(chosen).encode()):08x}"
+            cell = {"n": n, "d": d, "backend": backend, "chosen": chosen}
+            row = run.measure(label, cells, **cell, memory=1e9 * args.memory * has_peer)
             found += [[n, d, backend, *cell] for cell in row["cells"]]
     targets = report_cells(found, args.worst) if found else []
     print_targets(targets + report_others(run, args.others))
