@@ -7,6 +7,7 @@ Unless ``--every`` is given, only the cells that ``is_usual`` names are run.
 """
 
 import contextlib
+import gc
 import itertools
 import math
 import os
@@ -279,6 +280,7 @@ def cells(n, d, backend, chosen, memory):
         _, warm = works(DistributedExactGPRegressor, k.RBF(), rows, d, _dask, [])
         for call in set(CALLS) - {"learn"}:
             computed(warm[call]())
+        gc.freeze()  # A full collection of the imports would land on one unlucky cell.
         for name, kind, calls in chosen:
             found += both(name, kind, n, d, calls, memory)
     return {"cells": found}

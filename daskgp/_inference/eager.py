@@ -9,7 +9,7 @@ import numpy as np
 from .._rowwise import map_rows
 from .._runtime import Graph, Ref
 from .._typing import Array
-from ..linalg._layout import INLINE_ROWS, cut
+from ..linalg._layout import cut
 from .matrix import share_rows
 from .posterior import BATCH, Posterior, batches
 from .quantities import FLOPS_PER_ENTRY, Value
@@ -17,6 +17,7 @@ from .solution import Solution
 
 _NARROW = 512
 _NARROW_FLOPS = 2e11  # Longer work goes through Dask, which shows its progress.
+_TABLE_ENTRIES = 640 * BATCH
 _BATCHES_PER_GRAPH = 64  # Keeps the graph, too, from growing with the queries.
 
 
@@ -43,10 +44,11 @@ def combine(
 
 
 def tabulated(quantity: Value, solution: Solution, queries: Array) -> Value:
-    """Return the quantity with its covariances made once, if one task will need them all."""
-    X = solution.K.X
-    is_small = len(X) <= INLINE_ROWS and len(queries) * quantity.width <= BATCH
-    if is_small and len(solution.factor.built().sizes) == 1:
+    """Return the quantity with its covariances made once, if they are few."""
+    X, built = solution.K.X, solution.factor.built()
+    columns = len(queries) * quantity.width
+    most = min(BATCH if len(built.sizes) == 1 else _NARROW, _TABLE_ENTRIES / len(X))
+    if columns <= most and not built.backend.is_cluster:
         return quantity.tabulated(X, queries)
     return quantity
 

@@ -59,7 +59,15 @@ class Posterior:
         self._graph = triangle.graph
         self._triangle = triangle
         self._quantity = quantity
-        self._X = share_rows(self._graph, X, triangle.rows())
+        self._rows = triangle.rows()
+        self._X = share_rows(self._graph, X, self._rows)
+
+    def _cross(self, i: int, queries: Ref) -> Ref:
+        """Return a call that makes tile i of k(X, queries). A table has all the queries."""
+        if (table := self._quantity.table) is not None:
+            order = "K" if len(self._rows) == 1 else "C"  # Sums want rows.
+            return self._graph.inner(tiles.copy, table[:, self._rows[i]].T, order)
+        return self._graph.inner(self._quantity.cross, self._X[i], queries)
 
     def _whiten(
         self, queries: Ref, size: int, after: Ref
@@ -67,7 +75,7 @@ class Posterior:
         """Return the tiles of V, and the variances k(x, x) - v^T v."""
         graph, owners, quantity = self._graph, self._triangle.owners, self._quantity
         V = self._triangle.forward(
-            lambda i: graph.inner(quantity.cross, self._X[i], queries),
+            lambda i: self._cross(i, queries),
             size * len(quantity.informed()),
             after=after,
         )

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._typing import Array
 from ..kernels._covariance import Covariance
+from ..linalg import _blas as blas
 from .trend import Trend
 
 FLOPS_PER_ENTRY = 100.0  # A kernel value takes about as long as this many BLAS flops.
@@ -52,15 +53,8 @@ class Value:
         """Return the quantity for these rows only, with their covariances made once."""
         return replace(self, table=self._by_query(queries, X))
 
-    def _has_table(self, X: Array, queries: Array) -> bool:
-        """Say whether these are all the rows that were tabulated, and not just some."""
-        shape = len(queries) * len(self.informed()), len(X)
-        return self.table is not None and self.table.shape == shape
-
     def cross(self, X: Array, queries: Array) -> Array:
         """Return a new array of covariances, of shape (len(X), queries * informed)."""
-        if self.table is not None and self._has_table(X, queries):
-            return self.table.copy().T
         # The kernel's loops want long rows, and the solves want a row-major result.
         if len(queries) * self.width < 32:
             return self._by_query(queries, X).T
@@ -68,10 +62,15 @@ class Value:
 
     def multiply(self, queries: Array, X: Array, V: Array) -> Array:
         """Return the covariances times V, of shape (queries, width, columns of V)."""
-        if not self._has_table(X, queries):
+        rows = len(queries) * len(self.informed())
+        if (
+            self.table is None or len(self.table) != rows
+        ):  # Or only some of its queries.
             return self._multiply(queries, X, V)
+        # NumPy's own BLAS would leave threads spinning that slow the next solve.
+        blas.add_product(product := np.zeros((rows, V.shape[1])), self.table, V)
         out = np.zeros((len(queries), self.width, V.shape[1]))
-        out[:, self.informed()] = (self.table @ V).reshape(len(queries), -1, V.shape[1])
+        out[:, self.informed()] = product.reshape(len(queries), -1, V.shape[1])
         return out
 
     def _by_query(self, queries: Array, X: Array) -> Array:

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
+from .._runtime.blas_threads import one_blas_thread
 from .._typing import Array
 from ._nodes import Node, Role, Scales, row_dots
 from ._strips import Strip
@@ -100,6 +101,11 @@ class Pairwise(Opaque):
 
     _STEP = 1e-5  # Balances a central difference's truncation against its rounding.
     _ROWS = 256  # A call checks its input for as long as it takes to fill such a block.
+
+    def _call(self, A: Array, *B: Array) -> Array:
+        # Its products use NumPy's BLAS. Those threads and SciPy's stall each other.
+        with one_blas_thread():
+            return super()._call(A, *B)
 
     def _with(self, gamma: float) -> Kernel:
         kernel = copy.copy(self.kernel)

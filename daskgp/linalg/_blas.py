@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numba.extending import get_cython_function_address
 
+from .._jit import compiled
 from .._runtime.blas_threads import one_blas_thread
 from .._typing import Array
 
@@ -22,6 +23,8 @@ _SOLVE_LEAF = 96
 _INVERT_LEAF = 64
 # OpenBLAS 0.3.30's threaded Cholesky crashes the process on very large matrices.
 _THREADED_ROWS = 8192
+# Entries from which it shares a matrix-vector product between threads.
+_THREADED_VECTOR = 460_800
 
 
 def _bind(library: str, name: str, n_arguments: int) -> Any:
@@ -83,8 +86,28 @@ def _lapack(routine: Any, a: Array, *flags: bytes) -> None:
         raise np.linalg.LinAlgError(f"LAPACK stopped with info = {info.value}.")
 
 
+@compiled()
+def _add_columns(y: Array, At: Array, x: Array, scale: float) -> None:
+    """y += scale A x. Reading eight columns at once keeps more loads in flight."""
+    whole = len(At) - len(At) % 8
+    for j in range(0, whole, 8):
+        columns, factors = At[j : j + 8], x[j : j + 8]
+        for i in range(len(y)):
+            total = 0.0
+            for c in range(8):
+                total += columns[c, i] * factors[c]
+            y[i] += scale * total
+    for j in range(whole, len(At)):
+        for i in range(len(y)):
+            y[i] += scale * (At[j, i] * x[j])
+
+
 def add_product(C: Array, A: Array, B: Array, scale: float = 1.0) -> None:
     """C += scale A B."""
+    is_vector = C.shape[1] == 1 < len(C) and C.flags.c_contiguous
+    if is_vector and A.flags.f_contiguous and A.size < _THREADED_VECTOR:
+        _add_columns(C.ravel(), _column_major(A).T, _column_major(B).ravel(), scale)
+        return
     if len(C) == 1 or not _is_column_major(C):
         C, A, B = C.T, B.T, A.T
     (m, n), k = C.shape, A.shape[1]

@@ -143,6 +143,16 @@ def test_likelihood_is_minus_infinity_where_there_is_no_factor():
     assert (value, list(gradient)) == (-np.inf, [0.0])
 
 
+@pytest.mark.parametrize("m", [1, 7, 300])
+def test_few_queries_on_many_tiles_equal_scikit_learn(m):
+    ours, theirs = pair(ard(), *table(203), 29)
+    queries = table(m, seed=1)[0]
+    for asked in ("return_std", "return_cov"):
+        both = (model.predict(queries, **{asked: True}) for model in (ours, theirs))
+        for mine, expected in zip(*both, strict=True):
+            close(mine, expected)
+
+
 def peak_bytes(work):
     tracemalloc.start()
     try:
