@@ -233,7 +233,7 @@ def applies(call, kernel, kind):
 def peer_fits(call, n, n_hyperparameters, memory):
     """Say whether scikit-learn's dense arrays for a call fit in ``memory`` bytes."""
     layers = 3 * n_hyperparameters + 4 if call in ("gradient", "learn") else 4
-    is_unsafe = n > HUGE_ROWS and call in NUMPY_ONLY
+    is_unsafe = n > HUGE_ROWS and call in ("fit", *NUMPY_ONLY)
     return 8 * n * n * layers < memory and not is_unsafe
 
 
@@ -431,7 +431,7 @@ def main():
     run, found = Run("calls", args), []
     for n, d, backend in itertools.product(args.sizes, args.features, args.backends):
         for chosen in batches(args, n, d, backend):
-            # Above HUGE_ROWS the peer has one core for its fit, and takes minutes.
+            # Above HUGE_ROWS the peer is fitted on one core, untimed, in minutes.
             is_base = (d, *chosen[0][:2], backend) == BASE
             has_peer = n <= HUGE_ROWS or is_base or args.every
             label = f"{n} x {d}, {backend}, {zlib.crc32(repr(chosen).encode()):08x}"

@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from daskgp import ParallelSGDRegressor
+from daskgp._runtime.cluster import Cluster
+from daskgp._runtime.graph import DaskGraph
 from tests.sgd.problems import dense_problem, exact, excess, fit, skewed_problem
 from tests.sgd.wire import bytes_sent
 
@@ -93,6 +95,21 @@ def test_reported_bytes_are_those_that_workers_send(cluster, policy):
     # The difference leaves out the routes and the result.
     counted, reported = np.subtract(long, short)
     assert counted == pytest.approx(reported, rel=0.1)
+
+
+@pytest.mark.parametrize(("memory", "n_tasks"), [(1e9, 2), (1e3, 6)])
+def test_rows_that_may_spill_have_a_task_each(on_cluster, monkeypatch, memory, n_tasks):
+    names, task = [], DaskGraph.task
+
+    def recorded(graph, label, *args, **options):
+        names.append(label[0])
+        return task(graph, label, *args, **options)
+
+    monkeypatch.setattr(Cluster, "memory", lambda self: memory)
+    monkeypatch.setattr(DaskGraph, "task", recorded)
+    model = fit(X, Y, n_partitions=6, **RIDGE)
+    assert names.count("sgd") == n_tasks * model.n_iter_
+    assert excess(model, X, Y) < 1e-3
 
 
 @pytest.mark.parametrize("level", LEVELS)

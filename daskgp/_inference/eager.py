@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,8 @@ def _prepare(
     quantity: Value, solution: Solution, queries: Array
 ) -> tuple[Graph, Posterior, list[slice], tuple[list[Ref], list[int]]]:
     built, width = solution.factor.built(), len(quantity.informed())
+    if built.backend.is_cluster:  # Then the queries may be cut, and a table cannot be.
+        quantity = replace(quantity, table=None)
     flops = built.n * len(queries) * width * (built.n + FLOPS_PER_ENTRY)
     # Too few columns to give each thread a batch are shared better by BLAS's own threads.
     is_narrow = len(queries) * width <= _NARROW and flops < _NARROW_FLOPS

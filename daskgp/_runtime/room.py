@@ -34,7 +34,8 @@ class Room(NamedTuple):
         if needed <= memory * (_KEPT_WHEN_SPILLING if backend.is_cluster else 1.0):
             return cls(needed, 0.0, memory, float("nan"))
         kept = _KEPT_WHEN_SPILLING * memory
-        return cls(kept, needed - kept, memory, backend.disk())
+        spilled = max(freed - kept, 0.0)
+        return cls(kept, needed - kept, memory, backend.disk() + spilled)
 
     @property
     def fits(self) -> bool:

@@ -25,6 +25,7 @@ from .sparse import SparseRows
 
 POLICIES = ("auto", "replicate", "central")
 _EVERY_SLOT = frozen(np.empty(0), np.int32)
+_BYTES_PER_VALUE = 32  # Of sparse rows, if every value has a key of its own.
 Name = tuple[str, int]
 
 
@@ -319,7 +320,11 @@ class Routed(Policy):
         super().__init__(flow, data)
         self._n_rounds = n_rounds
         hot_from = n_rounds * len(flow.sites)
-        self._usage = flow.grouped("usage", _usage, data.refs, hot_from)
+        # A worker loads all of a task's rows at once, so rows that may spill stay apart.
+        size = _BYTES_PER_VALUE * sum(summary.n_values for summary in data.summaries)
+        may_spill = data.backend.is_cluster and 4 * size > data.backend.memory()
+        self._over_rows = flow.each if may_spill else flow.grouped
+        self._usage = self._over_rows("usage", _usage, data.refs, hot_from)
         self._directory = flow.each(
             "directory",
             Directory,
@@ -373,7 +378,7 @@ class Routed(Policy):
         plan.uses[route] += 1
         flow, shares = self.flow, self._shares_on(route)
         # Apart from the routes, the work can start before they are planned.
-        vectors = flow.grouped(name, identity, values)
+        vectors = self._over_rows(name, identity, values)
         mail = flow.inner(_Vector, vectors, plan.sites, route, "as_user")
         return flow.inner(_collect, flow.deliver(mail), plan.sites, route, shares, old)
 

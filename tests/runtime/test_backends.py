@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import dask
 import joblib
@@ -21,6 +22,7 @@ from daskgp import plan
 from daskgp._runtime import current_backend, progress
 from daskgp._runtime.allocator import reused_memory
 from daskgp._runtime.blas_threads import one_blas_thread
+from daskgp._runtime.room import Room
 from tests.conftest import local_cluster
 from tests.support import Laplacian, White, ard, close, table
 
@@ -209,3 +211,9 @@ def test_new_rows_do_not_send_the_old_ones_again(on_cluster):
     last = model._model.process.solutions[0].factor.built().inputs
     assert [f.key for f in last.values()][:3] == [f.key for f in first.values()][:3]
     close(model.alpha_, GP(ard(), optimizer=None).fit(X[:200], y[:200]).alpha_)
+
+
+def test_a_refit_may_use_the_disk_that_the_old_model_frees():
+    nearly_full = SimpleNamespace(is_cluster=True, memory=lambda: 10, disk=lambda: 1)
+    assert not Room.on(nearly_full, 100).fits
+    assert Room.on(nearly_full, 100, freed=100).fits
