@@ -6,7 +6,7 @@ results, and Dask queries lazy ones.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,12 @@ class Process:
         betas = [s.beta for s in self.solutions if s.beta is not None]
         return alpha, np.concatenate(betas, axis=1) if betas else None
 
+    @cached_property
+    def _X(self) -> Array:
+        """The training rows. Transposing them would take most of a one-row prediction."""
+        X = self.solutions[0].K.X
+        return np.asfortranarray(X) if self.covariance.is_fused else X
+
     def _shape(self, quantity: Value) -> tuple[int, ...]:
         """Return the shape of one query's result."""
         n_targets = len(self.scaling.scale)
@@ -66,9 +72,7 @@ class Process:
         """Return the mean, of shape (queries[, width][, targets])."""
         if self.solutions:
             alpha, beta = self.weights()
-            expansion = Expansion(
-                quantity, self.solutions[0].K.X, alpha, self.trend, beta
-            )
+            expansion = Expansion(quantity, self._X, alpha, self.trend, beta)
         else:
             expansion = Expansion(
                 quantity, np.empty(0), np.empty((0, len(self.scaling.scale)))

@@ -297,7 +297,7 @@ class Dot(Leaf):
         blas.add_product(out, strip.A.as_rows(), strip.B.as_rows().T, float(scale))
 
     def multiply(self, strip: Strip, V: Array) -> Array:
-        inner = strip.B.as_rows().T @ V
+        inner = strip.B.as_columns() @ V
         return strip.A.as_rows() @ inner + self.params[0] ** 2 * V.sum(axis=0)
 
     def _contract_all(self, strip: Strip, W: Array) -> Array:

@@ -29,9 +29,10 @@ class Points:
         return self._rows
 
     def as_columns(self) -> Array:
-        """Return a copy of shape (features, samples)."""
+        """Return an array of shape (features, samples), which may be X's own memory."""
         if self._columns is None:
-            self._columns = np.array(self.X.T, dtype=np.float64, order="C")
+            copy = None if self.X.T.flags.carray else True
+            self._columns = np.array(self.X.T, dtype=np.float64, order="C", copy=copy)
         return self._columns
 
     def derived(self, key: Hashable, make: Callable[[Array], Any]) -> Any:
