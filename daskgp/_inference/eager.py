@@ -18,7 +18,7 @@ from .solution import Solution
 
 _NARROW = 512
 _NARROW_FLOPS = 2e11  # Longer work goes through Dask, which shows its progress.
-_TABLE_ENTRIES = 640 * BATCH
+_TABLE_ENTRIES = 640 * BATCH  # 5 MB
 _BATCHES_PER_GRAPH = 64  # Keeps the graph, too, from growing with the queries.
 
 

@@ -63,9 +63,8 @@ class Value:
     def multiply(self, queries: Array, X: Array, V: Array) -> Array:
         """Return the covariances times V, of shape (queries, width, columns of V)."""
         rows = len(queries) * len(self.informed())
-        if (
-            self.table is None or len(self.table) != rows
-        ):  # Or only some of its queries.
+        # These may be only some of the queries that were tabulated.
+        if self.table is None or len(self.table) != rows:
             return self._multiply(queries, X, V)
         # NumPy's own BLAS would leave threads spinning that slow the next solve.
         blas.add_product(product := np.zeros((rows, V.shape[1])), self.table, V)

@@ -38,9 +38,7 @@ class Settings:
     rng: np.random.RandomState
     log_prior: Callable[[Array], float] | None = None
     checkpoint: Checkpoint | None = None
-    is_warm: bool = (
-        False  # The start is an earlier fit's end, and only restarts rival it.
-    )
+    is_warm: bool = False  # The start is an earlier fit's end.
 
     def tolerance(self, n: int) -> float:
         """Return ``tol`` in nats. "auto" is strict where evaluations are cheap."""
