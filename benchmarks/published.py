@@ -71,10 +71,19 @@ def main():
         data = {"X": X, "y": y, "X_test": X_test, "y_test": y_test}
         row = run.measure(label, fit_and_score, **data, checkpoint=checkpoint)
         figures = (f"{row[k]:.3f} ({row[f'new_{k}']:.3f})" for k in ("rmse", "nll"))
-        table.append([name, f"{len(y):,}", row["seconds"], *figures, row["repeated"]])
+        times = row["seconds"], row["core_seconds"] / 60
+        table.append([name, f"{len(y):,}", *times, *figures, row["repeated"]])
         for score, target in PUBLISHED[name].items():
             targets.append((f"{name}: {score.upper()}", row[score], "<=", target))
-    header = ["Data", "Rows", "Seconds", "RMSE", "NLL", "Repeated test rows"]
+    header = [
+        "Data",
+        "Rows",
+        "Seconds",
+        "Core minutes",
+        "RMSE",
+        "NLL",
+        "Repeated test rows",
+    ]
     print_table(header, table)
     print("\nIn brackets: without the test rows that repeat a training row's inputs.")
     if not args.subsample:
