@@ -3,17 +3,13 @@
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-
-def _drain(dask_worker):
-    total = sum(entry["compressed"] for entry in dask_worker.transfer_outgoing_log)
-    dask_worker.transfer_outgoing_log.clear()
-    return total
+from benchmarks._workers import sent_by_worker
 
 
 @contextmanager
 def bytes_sent(client):
     """Yield an object whose ``total`` will be the bytes that left the workers."""
     sent = SimpleNamespace(total=None)
-    client.run(_drain)
+    client.run(sent_by_worker)
     yield sent
-    sent.total = sum(client.run(_drain).values())
+    sent.total = sum(client.run(sent_by_worker).values())
