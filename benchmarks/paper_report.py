@@ -41,14 +41,18 @@ def _figure(fits, scores):
     panels = figure.subplots(len(scores), len(names), squeeze=False, sharex="col")
     for name, column in zip(names, panels.T, strict=True):
         data = fits[fits["data"] == name]
+        # Other folds have other test rows, so a size that lacks some is off the curve.
+        folds = data.groupby("rows")["fold"].nunique()
         for score, panel in zip(scores, column, strict=True):
-            means = data.pivot_table(score, "rows", "method")
-            for method in NAMES:
-                line = means.index / 1000, means[method]
-                panel.plot(*line, label=method, markersize=4, **STYLES[method])
+            means = data.pivot_table(score, "rows", "method").rename(lambda n: n / 1000)
+            is_full = (folds == folds.max()).to_numpy()
+            for method, style in STYLES.items():
+                panel.plot(means[method][is_full], label=method, markersize=4, **style)
+                hollow = style | {"linestyle": "", "markerfacecolor": "none"}
+                panel.plot(means[method][~is_full], markersize=6, **hollow)
             panel.set(xscale="log", yscale="log" if score == "seconds" else "linear")
             panel.grid(alpha=0.3)
-        ticks = means.index / 1000
+        ticks = means.index
         column[-1].set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
         column[-1].xaxis.set_minor_locator(NullLocator())
         column[-1].set_xlabel("training rows (thousands)")
@@ -61,7 +65,10 @@ def _figure(fits, scores):
 
 
 def draw(fits, stem):
-    """Write ``stem``-accuracy.png and ``stem``-time.png, with means over the folds."""
+    """Write ``stem``-accuracy.png and ``stem``-time.png, with means over the folds.
+
+    Sizes that have fewer folds than the rest are hollow marks.
+    """
     stem.parent.mkdir(parents=True, exist_ok=True)
     _figure(fits, ["smse", "msll"]).savefig(f"{stem}-accuracy.png", dpi=90)
     _figure(fits, ["seconds"]).savefig(f"{stem}-time.png", dpi=90)

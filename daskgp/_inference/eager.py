@@ -11,8 +11,9 @@ from .._rowwise import map_rows
 from .._runtime import Graph, Ref
 from .._typing import Array
 from ..linalg._layout import cut
+from ..linalg._tiles import column_squares
 from .matrix import share_rows
-from .posterior import BATCH, Posterior, batches
+from .posterior import BATCH, Posterior, batches, unexplained
 from .quantities import FLOPS_PER_ENTRY, Value
 from .solution import Solution
 
@@ -44,9 +45,9 @@ def combine(
     return function(*parts)
 
 
-def tabulated(quantity: Value, solution: Solution, queries: Array) -> Value:
-    """Return the quantity with its covariances made once, if they are few."""
-    X, built = solution.K.X, solution.factor.built()
+def tabulated(quantity: Value, solution: Solution, X: Array, queries: Array) -> Value:
+    """Return the quantity with its covariances with X made once, if they are few."""
+    built = solution.factor.built()
     columns = len(queries) * quantity.width
     most = min(BATCH if len(built.sizes) == 1 else _NARROW, _TABLE_ENTRIES / len(X))
     if columns <= most and not built.backend.is_cluster:
@@ -78,6 +79,11 @@ def _prepare(
 
 def variance(quantity: Value, solution: Solution, queries: Array) -> Array:
     """Return the predictive variances, in n^2 flops each."""
+    if (table := quantity.table) is not None and len(table) == 1:
+        built = solution.factor.built()
+        if not built.backend.is_cluster:
+            v = built.whiten(table[0])
+            return unexplained(quantity, queries, column_squares(v[:, None]))
     parts = []
     for rows in cut(
         len(queries), math.ceil(BATCH * _BATCHES_PER_GRAPH / quantity.width)

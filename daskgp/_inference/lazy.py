@@ -74,7 +74,9 @@ def combine(
     return _by_block("combine", function, shape, *parts)
 
 
-def tabulated(quantity: Value, solution: Solution, queries: da.Array) -> Value:
+def tabulated(
+    quantity: Value, solution: Solution, X: Array, queries: da.Array
+) -> Value:
     """Return the quantity as it is, since the queries are not known yet."""
     return quantity
 

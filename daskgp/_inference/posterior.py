@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._jit import compiled
 from .._runtime import Ref, identity
 from .._typing import Array
 from ..linalg import _tiles as tiles
@@ -24,7 +25,8 @@ def batches(m: int, width: int, n_threads: int) -> list[slice]:
     return cut(m, math.ceil(max(m / count, 256 / width)))
 
 
-def _variance(quantity: Value, queries: Array, *explained: Array) -> Array:
+def unexplained(quantity: Value, queries: Array, *explained: Array) -> Array:
+    """Return the prior variances, less the sum of what the training rows explain."""
     variance = quantity.prior_variance(queries)
     variance[:, quantity.informed()] -= tiles.total(*explained).reshape(
         len(queries), -1
@@ -32,12 +34,13 @@ def _variance(quantity: Value, queries: Array, *explained: Array) -> Array:
     return np.maximum(variance, 0.0)  # Rounding can take away more than there is.
 
 
+@compiled()
 def mirrored(upper: Array) -> Array:
-    """Copy the upper triangle over the lower one, in place."""
-    for rows in cut(len(upper), 256):
-        corner = np.triu(upper[rows, rows])
-        upper[rows, rows] = corner + np.triu(corner, 1).T
-        upper[rows.stop :, rows] = upper[rows, rows.stop :].T
+    """Copy the upper triangle over the lower one, in place, a cached strip at a time."""
+    for start in range(0, len(upper), 32):
+        for i in range(start + 1, len(upper)):
+            for j in range(start, min(start + 32, i)):
+                upper[i, j] = upper[j, i]
     return upper
 
 
@@ -84,7 +87,7 @@ class Posterior:
             for i in V
         ]
         arguments = quantity, queries, *explained
-        return V, graph.task(("variance",), _variance, *arguments, owner=owners[-1])
+        return V, graph.task(("variance",), unexplained, *arguments, owner=owners[-1])
 
     def variances(self, queries: Sequence[Ref], sizes: Sequence[int]) -> list[Ref]:
         """Return each batch's variances. Only a few batches are in memory at once."""

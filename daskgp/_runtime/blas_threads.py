@@ -14,6 +14,11 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def blas_kernels() -> set[str | None]:
+    """Return the processor that each BLAS has chosen its code for, if it tells."""
+    return {library.get("architecture") for library in _blas().info()} or {None}
+
+
 def _get() -> list[int]:
     return [library.num_threads or 1 for library in _blas().lib_controllers]
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias, DataNode, TaskRef
+from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from .graph import DaskGraph, Ref
 
@@ -45,8 +45,15 @@ class LazyGraph(DaskGraph):
 
         name = f"{name}-array-{self.token}"
         layer = dict(self.tasks)
+        # An alias costs as much to schedule as a task, so a last task is renamed instead.
+        tasks = [task for task in layer.values() if isinstance(task, Task)]
+        last = {task.key for task in tasks}.difference(*(t.dependencies for t in tasks))
         for index, ref in blocks.items():
-            layer[name, *index] = Alias((name, *index), ref.key)
+            key: Any = name, *index
+            if ref.key in last:
+                layer[key] = layer.pop(ref.key).substitute({}, key=key)
+            else:
+                layer[key] = Alias(key, ref.key)
         graph = HighLevelGraph.from_collections(name, layer, dependencies=self._inputs)
         meta = np.empty((0,) * len(chunks))
         return da.Array(graph, name, tuple(map(tuple, chunks)), meta=meta)

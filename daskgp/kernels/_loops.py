@@ -189,6 +189,10 @@ def _rational(r2: float, alpha: float) -> tuple[float, float, float]:
 @compiled()
 def rational_values(r2: Array, alpha: float, scale: float) -> None:
     """Overwrite a vector of squared distances with ``scale`` times the kernel."""
+    if alpha == 1.0:  # scikit-learn's default, which needs no logarithm.
+        for j in range(len(r2)):
+            r2[j] = scale / (1.0 + 0.5 * r2[j])
+        return
     for j in range(len(r2)):
         r2[j] = scale * _rational(r2[j], alpha)[0]
 

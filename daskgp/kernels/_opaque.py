@@ -8,6 +8,7 @@ import math
 from typing import Self
 
 import numpy as np
+from sklearn import config_context
 from sklearn.gaussian_process.kernels import Kernel
 
 from .._runtime.blas_threads import one_blas_thread
@@ -104,7 +105,7 @@ class Pairwise(Opaque):
 
     def _call(self, A: Array, *B: Array) -> Array:
         # Its products use NumPy's BLAS. Those threads and SciPy's stall each other.
-        with one_blas_thread():
+        with one_blas_thread(), config_context(assume_finite=True):  # Checked already.
             return super()._call(A, *B)
 
     def _with(self, gamma: float) -> Kernel:

@@ -7,17 +7,17 @@ Triangular operands are lower, and their upper parts are never read.
 
 import ctypes
 from contextlib import nullcontext
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from numba.extending import get_cython_function_address
 
 from .._jit import compiled
-from .._runtime.blas_threads import one_blas_thread
+from .._runtime.blas_threads import blas_kernels, one_blas_thread
 from .._typing import Array
 
-# OpenBLAS's triangular routines run at 25% to 75% of the rate of its matrix product.
+# OpenBLAS's triangular routines can run at 25% to 75% of the rate of its matrix product.
 # Halving a triangle until it is this small moves most of their work into products.
 _SOLVE_LEAF = 96
 _INVERT_LEAF = 64
@@ -87,7 +87,7 @@ def _lapack(routine: Any, a: Array, *flags: bytes) -> None:
 
 
 @compiled()
-def _add_columns(y: Array, At: Array, x: Array, scale: float) -> None:
+def add_columns(y: Array, At: Array, x: Array, scale: float) -> None:
     """y += scale A x. Reading eight columns at once keeps more loads in flight."""
     whole = len(At) - len(At) % 8
     for j in range(0, whole, 8):
@@ -106,7 +106,7 @@ def add_product(C: Array, A: Array, B: Array, scale: float = 1.0) -> None:
     """C += scale A B."""
     is_vector = C.shape[1] == 1 < len(C) and C.flags.c_contiguous
     if is_vector and A.flags.f_contiguous and A.size < _THREADED_VECTOR:
-        _add_columns(C.ravel(), _column_major(A).T, _column_major(B).ravel(), scale)
+        add_columns(C.ravel(), _column_major(A).T, _column_major(B).ravel(), scale)
         return
     if len(C) == 1 or not _is_column_major(C):
         C, A, B = C.T, B.T, A.T
@@ -153,14 +153,25 @@ def _half(n: int) -> int:
     return (n // 2 + 15) // 16 * 16
 
 
+def solve_vector(L: Array, x: Array, transpose: bool) -> None:
+    """x = L^-1 x, or L^-T x, for a contiguous x."""
+    L, flag = _column_major(L), b"T" if transpose else b"N"
+    _dtrsv(b"L", flag, b"N", _int(len(L)), *_matrix(L), x.ctypes.data, _int(1))
+
+
+@cache
+def _solve_leaf() -> int:
+    """Return the most rows to solve at once. The AVX2 kernel needs little help."""
+    return 640 if blas_kernels() <= {"Haswell", "Zen"} else _SOLVE_LEAF
+
+
 def solve(L: Array, B: Array, transpose: bool = False) -> None:
     """B = L^-1 B, or L^-T B. Fastest when B is row-major."""
     L = _column_major(L)
     n, columns = B.shape
     if columns == 1 and _is_column_major(B):
-        flag = b"T" if transpose else b"N"
-        _dtrsv(b"L", flag, b"N", _int(n), *_matrix(L), B.ctypes.data, _int(1))
-    elif n <= _SOLVE_LEAF or columns < _SOLVE_LEAF:
+        solve_vector(L, B, transpose)
+    elif n <= _SOLVE_LEAF or columns < _SOLVE_LEAF or n <= _solve_leaf():
         _triangular(_dtrsm, L, B, transpose)
     elif transpose:
         h = _half(n)

@@ -15,6 +15,7 @@ from .._warnings import warn
 from . import _tiles as tiles
 from ._graphs import Triangle
 from ._layout import INLINE_ROWS, automatic_block_size, cut
+from ._vector import substitute
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -261,8 +262,17 @@ class Built:
             L[index] = graph.share(tile)
         return Triangle(graph, self.sizes, L)
 
+    def whiten(self, b: Array) -> Array:
+        """Return L^-1 b for a vector. The tiles must be in this process."""
+        x = np.array(b, dtype=np.float64)
+        substitute(self.L, self.rows, x, False, self._inline)
+        return x
+
     def solve(self, B: Array) -> Array:
         """Return (L L^T)^-1 B, for a B of shape (n, columns)."""
+        if B.shape[1] == 1 and not self.backend.is_cluster:
+            substitute(self.L, self.rows, x := self.whiten(B[:, 0]), True, self._inline)
+            return x[:, None]
         triangle = self.triangle(2.0 * self.n**2 * B.shape[1])
         graph = triangle.graph
         parts = [

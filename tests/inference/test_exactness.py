@@ -9,6 +9,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as k
 
 from daskgp import DistributedExactGPRegressor as GP
+from daskgp.linalg import _vector
 from daskgp.linalg._layout import INLINE_ROWS
 from tests.support import C, White, ard, assert_same_model, close, pair, sine, table
 
@@ -151,6 +152,26 @@ def test_few_queries_on_many_tiles_equal_scikit_learn(m):
         both = (model.predict(queries, **{asked: True}) for model in (ours, theirs))
         for mine, expected in zip(*both, strict=True):
             close(mine, expected)
+
+
+@pytest.mark.parametrize("n_threads", [1, 2, 5])
+def test_threads_that_share_one_vector_give_scikit_learns_model(n_threads, monkeypatch):
+    monkeypatch.setattr(_vector, "_THREADED_ROWS", 100)
+    (X, y), query = table(403), table(1, seed=1)[0]
+    with dask.config.set(num_workers=n_threads):
+        ours, theirs = pair(ard(), X, y, 29, alpha=0.01)
+        assert_same_model(ours, theirs, query)
+        ours.partial_fit(query, [0.5])  # Its last tile row is then a joined one.
+        theirs.fit(np.vstack([X, query]), np.append(y, 0.5))
+        assert_same_model(ours, theirs, query + 0.3)
+
+
+def test_an_error_in_one_of_those_threads_reaches_the_caller(monkeypatch):
+    model = pair(ard(), *table(203), 29)[0]
+    monkeypatch.setattr(_vector, "_THREADED_ROWS", 100)
+    monkeypatch.setattr(_vector.blas, "solve_vector", lambda *args: 1 / 0)
+    with dask.config.set(num_workers=2), pytest.raises(ZeroDivisionError):
+        model.predict(table(1)[0], return_std=True)
 
 
 def peak_bytes(work):

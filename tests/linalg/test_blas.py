@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import scipy.linalg
 from hypothesis import given, settings
@@ -26,12 +28,15 @@ def test_product_in_any_layout(m, n, k, a, b, c):
 
 
 @settings(max_examples=200)
-@given(sizes, sizes, layouts, layouts, st.booleans())
-def test_solve_and_multiply_in_any_layout(n, k, a, b, transpose):
+@given(sizes, sizes, layouts, layouts, st.booleans(), st.sampled_from(["Zen", None]))
+def test_solve_and_multiply_in_any_layout(n, k, a, b, transpose, processor):
     L, B = matrix(n, n, a, 0), matrix(n, k, b, 1)
     np.fill_diagonal(L, n + 1)
     original = B.copy()
-    blas.solve(L, B, transpose)
+    with mock.patch.multiple(
+        blas, blas_kernels=lambda: {processor}, _solve_leaf=blas._solve_leaf.__wrapped__
+    ):
+        blas.solve(L, B, transpose)
     close(B, scipy.linalg.solve_triangular(L, original, int(transpose), True), 1e-13)
     blas.multiply(L, B, transpose)
     close(B, original, 1e-13)
