@@ -95,6 +95,8 @@ def variance(quantity: Value, solution: Solution, queries: Array) -> Array:
 
 def covariance(quantity: Value, solution: Solution, queries: Array) -> Array:
     """Return the predictive covariance, which is exactly symmetric."""
+    if len(queries) == 1:  # So that it rounds as the std does.
+        return variance(quantity, solution, queries)
     graph, posterior, rows, jobs = _prepare(quantity, solution, queries)
     blocks = posterior.covariances(*jobs)
     values = graph.run(list(blocks.values()))[0]

@@ -18,7 +18,7 @@ from ..kernels._covariance import Covariance
 from . import eager
 from .posterior import mirrored
 from .quantities import Expansion, Value
-from .sampling import draws
+from .sampling import correlate
 from .solution import Solution
 from .trend import Trend
 
@@ -140,16 +140,25 @@ class Process:
     ) -> Any:
         """Return draws, of shape (queries[, targets], draws)."""
         self._require_room(queries := sized(queries))
-        engine, value = _engine(queries), self._for(value, queries)
-        m, scale = len(queries), self.scaling.scale
-        normals = random.standard_normal((len(scale), n_draws, m)).transpose(2, 0, 1)
-        return engine.whole(
-            partial(draws, normals, scale),
-            (m, *self._shape(value), n_draws),
-            self.mean(value, queries),
-            engine.prior_variance(value, queries),
-            *self._covariances(value, queries),
+        engine, value, scale = (
+            _engine(queries),
+            self._for(value, queries),
+            self.scaling.scale,
         )
+        normals = random.standard_normal((len(scale), n_draws, len(queries))).transpose(
+            2, 0, 1
+        )
+        covariances = self._covariances(value, queries)
+        prior = engine.prior_variance(value, queries)
+        draws = [
+            engine.whole(correlate, z.shape, covariance, prior, z)
+            for covariance, z in zip(
+                covariances, np.split(normals, len(covariances), axis=1), strict=True
+            )
+        ]
+        deviations = np.concatenate(draws, axis=1) * scale[:, None]
+        mean = self.mean(value, queries)[..., None]
+        return mean + (deviations if len(scale) > 1 else deviations[:, 0])
 
 
 def _stacked(parts: Sequence[Any]) -> Any:

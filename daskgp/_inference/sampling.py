@@ -28,22 +28,9 @@ def _root(covariance: Array, prior: float) -> Array:
     return vectors * np.sqrt(np.maximum(values, 0.0))
 
 
-def _correlate(covariance: Array, prior_variance: Array, normals: Array) -> Array:
+def correlate(covariance: Array, prior_variance: Array, normals: Array) -> Array:
     """Give independent normal draws, of shape (m, ...), this covariance."""
     # A small threaded factorisation can stall for milliseconds when a core is busy.
     with one_blas_thread() if len(covariance) <= INLINE_ROWS else nullcontext():
         R = _root(covariance, float(prior_variance.mean()))
     return (R @ normals.reshape(len(R), -1)).reshape(normals.shape)
-
-
-def draws(
-    normals: Array, scale: Array, mean: Array, prior: Array, *covariances: Array
-) -> Array:
-    """Return draws in y's units, from normals of shape (m, targets, draws).
-
-    There is one covariance for all targets, or one for each.
-    """
-    groups = zip(covariances, np.split(normals, len(covariances), axis=1), strict=True)
-    parts = [_correlate(covariance, prior, z) for covariance, z in groups]
-    deviations = np.concatenate(parts, axis=1) * scale[:, None]
-    return mean[..., None] + deviations.reshape(*mean.shape, -1)

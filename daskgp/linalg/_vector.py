@@ -5,6 +5,7 @@ tasks would take as long as the work. One core cannot use all of the memory's ba
 so plain threads share the rows of a large factor.
 """
 
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -38,8 +39,10 @@ def substitute(
                 blas.add_columns(parts[i], L[i, k].T, parts[k], -1.0)
         blas.solve_vector(L[i, i], parts[i], transpose)
 
-    is_small = inline or len(x) < _THREADED_ROWS
-    n_threads = 1 if is_small else current_backend(allow_cluster=False).n_threads
+    n_threads = 1
+    # Pools refuse work once the main thread has returned.
+    if len(x) >= _THREADED_ROWS and not inline and threading.main_thread().is_alive():
+        n_threads = current_backend(allow_cluster=False).n_threads
     if n_threads == 1:
         for i in order:
             solve_row(i)

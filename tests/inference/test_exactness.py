@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import tracemalloc
 
 import dask
@@ -152,6 +154,9 @@ def test_few_queries_on_many_tiles_equal_scikit_learn(m):
         both = (model.predict(queries, **{asked: True}) for model in (ours, theirs))
         for mine, expected in zip(*both, strict=True):
             close(mine, expected)
+    std = ours.predict(queries, return_std=True)[1]
+    covariance = ours.predict(queries, return_cov=True)[1]
+    np.testing.assert_array_equal(std, np.sqrt(covariance.diagonal()))
 
 
 @pytest.mark.parametrize("n_threads", [1, 2, 5])
@@ -172,6 +177,22 @@ def test_an_error_in_one_of_those_threads_reaches_the_caller(monkeypatch):
     monkeypatch.setattr(_vector.blas, "solve_vector", lambda *args: 1 / 0)
     with dask.config.set(num_workers=2), pytest.raises(ZeroDivisionError):
         model.predict(table(1)[0], return_std=True)
+
+
+def test_a_thread_that_outlives_the_main_one_can_ask_for_a_std():
+    program = """
+import threading, dask, numpy as np, daskgp.linalg._vector
+from sklearn.gaussian_process.kernels import RBF
+daskgp.linalg._vector._THREADED_ROWS = 1
+dask.config.set(num_workers=2)
+model = daskgp.DistributedExactGPRegressor(RBF(), alpha=3, optimizer=None).fit([[0]], [0])
+def serve():
+    threading.main_thread().join()
+    print(model.predict([[0]], return_std=True)[1][0] ** 2)
+threading.Thread(target=serve).start()
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program])
+    assert float(printed) == pytest.approx(0.75)
 
 
 def peak_bytes(work):
