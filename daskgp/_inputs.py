@@ -274,9 +274,9 @@ def require_same_features(model: BaseEstimator, X: Any) -> None:
     header, names = _header(X), getattr(model, "feature_names_in_", None)
     # The common cases, in a small part of scikit-learn's time.
     if names is None:
+        width = getattr(model, "n_features_in_", None)  # None before a fit.
         is_table = type(header) is np.ndarray and header.ndim == 2
-        width = header.shape[1] if is_table else None
-        is_same = is_table and getattr(model, "n_features_in_", width) == width
+        is_same = is_table and width in (None, header.shape[1])
     else:
         is_table = _is_pandas(header) and header.ndim == 2
         is_same = is_table and header.columns.tolist() == names.tolist()
