@@ -36,7 +36,7 @@ class Value(NamedTuple):
 
     shape: tuple[int, ...]
     seconds: float = 0.0
-    inputs: tuple["Result", ...] = ()
+    inputs: tuple[Result, ...] = ()
 
 
 class Result:

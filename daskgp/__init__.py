@@ -9,6 +9,7 @@ from ._linear import ParallelSGDRegressor
 from ._plan import Plan, plan
 from ._selection.subsets import Subsets
 
+__version__ = "0.2.0.dev0"
 __all__ = [
     "DistributedExactGPRegressor",
     "ParallelSGDRegressor",

@@ -2,18 +2,17 @@
 
 import datetime
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask
 import numpy as np
 import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
+lazy import dask.array as da
+lazy import pandas as pd
 
 from ._typing import Array
-
-if TYPE_CHECKING:
-    import dask.array as da
 
 _TEXT = (
     "text. Convert numbers with pandas.to_numeric, encode categories with "
@@ -254,8 +253,6 @@ def _header(X: Any) -> Any:
     if not is_lazy(X):
         return X
     if _is_pandas(X) and X.ndim == 2:
-        import pandas as pd
-
         return pd.DataFrame(columns=X.columns)
     return np.empty((0, *X.shape[1:]))
 
@@ -284,7 +281,7 @@ def require_same_features(model: BaseEstimator, X: Any) -> None:
         validate_data(model, header, skip_check_array=True, reset=False)
 
 
-def whole_rows(array: "da.Array") -> "da.Array":
+def whole_rows(array: da.Array) -> da.Array:
     """Return a Dask array whose chunks hold whole rows."""
     if any(count > 1 for count in array.numblocks[1:]):
         return array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
@@ -295,7 +292,7 @@ def _checked_block(block: Any, vectors: bool) -> Array:
     return as_features(block, vectors=vectors, min_rows=0)
 
 
-def lazy_features(X: Any, *, vectors: bool = True) -> "da.Array":
+def lazy_features(X: Any, *, vectors: bool = True) -> da.Array:
     """Return a Dask collection as an array of whole rows, checked when computed."""
     if vectors:
         if X.ndim != 2:
@@ -306,8 +303,6 @@ def lazy_features(X: Any, *, vectors: bool = True) -> "da.Array":
         require_numbers(X, "X")
     meta = np.empty((0,) * X.ndim, dtype=np.float64 if vectors else object)
     if _is_pandas(X):
-        import dask.array as da
-
         width = tuple(len(X.columns) for _ in range(X.ndim - 1))
         check = dask.delayed(_checked_block)
         return da.concatenate(

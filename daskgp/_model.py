@@ -102,7 +102,7 @@ class Model:
         }
 
     @classmethod
-    def restore(cls, public: Mapping[str, Any], saved: dict[str, Any]) -> "Model":
+    def restore(cls, public: Mapping[str, Any], saved: dict[str, Any]) -> Model:
         """Rebuild a model from ``attributes`` and ``essentials``, factorising nothing."""
         X, y = public["X_train_"], public["y_train_"]
         covariance = Covariance.of(saved["kernel"], X)

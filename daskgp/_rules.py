@@ -16,7 +16,7 @@ class Rule:
     accepts: Callable[[Any], bool]
     words: str
 
-    def __or__(self, other: "Rule") -> "Rule":
+    def __or__(self, other: Rule) -> Rule:
         return Rule(
             lambda v: self.accepts(v) or other.accepts(v),
             f"{self.words}, or {other.words}",

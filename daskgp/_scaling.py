@@ -29,7 +29,7 @@ class TargetScaling:
     scale: Array
 
     @classmethod
-    def identity(cls, n_targets: int) -> "TargetScaling":
+    def identity(cls, n_targets: int) -> TargetScaling:
         """Return the scaling that changes nothing."""
         return cls(np.zeros(n_targets), np.ones(n_targets))
 

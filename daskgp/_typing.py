@@ -1,7 +1,7 @@
 """Type aliases."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]

@@ -4,6 +4,7 @@ import argparse
 import time
 
 import numpy as np
+lazy from matplotlib.cbook import get_sample_data
 
 from . import DistributedExactGPRegressor, metrics
 from .plotting import PredictionDisplay, _pyplot
@@ -17,7 +18,6 @@ def _main() -> None:
     parser.add_argument("--output", default="daskgp-demo.png", help="picture to write")
     args = parser.parse_args()
     _pyplot().switch_backend("agg")
-    from matplotlib.cbook import get_sample_data
 
     # Heights around the Jacksboro Fault, Tennessee, from Matplotlib's sample data.
     sample = get_sample_data("jacksboro_fault_dem.npz", asfileobj=False)

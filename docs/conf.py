@@ -1,11 +1,12 @@
 """The site. ``python3 dev.py docs`` builds it, and fails on any warning."""
 
 import re
-from importlib import metadata
 from pathlib import Path
 
+import daskgp
+
 project = "daskgp"
-release = metadata.version(project)
+release = daskgp.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_show_copyright = False

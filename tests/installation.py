@@ -54,8 +54,7 @@ def check(folder):
         print("This is not a git checkout, so there is no git URL to try.")
         return
     run(*UV, "pip", "uninstall", "--python", python, "daskgp")
-    # Older versions of pip refuse a URL that has no host.
-    from_git = "daskgp[plot] @ git+" + ROOT.as_uri().replace(":///", "://localhost/", 1)
+    from_git = "daskgp[plot] @ git+" + ROOT.as_uri()
     run(*PIP, "--python", python, "install", "--no-compile", from_git)
     run(python, "-m", "daskgp.demo", "--rows", "500")
     assert (folder / "daskgp-demo.png").stat().st_size > 10_000

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import dask.array as da
 import numpy as np
+lazy import dask.array as da
 
 from .._runtime import LazyGraph, Ref, current_backend
 from .._typing import Array

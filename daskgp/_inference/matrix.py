@@ -61,7 +61,7 @@ class TrainingCovariance:
 
         return tile
 
-    def padded(self) -> Iterator["TrainingCovariance"]:
+    def padded(self) -> Iterator[TrainingCovariance]:
         """Yield the matrix with more and more jitter, up to the limit."""
         size = self.mean_diagonal()
         for relative in relative_jitters(len(self)):

@@ -31,7 +31,7 @@ class Problem:
     def __len__(self) -> int:
         return len(self.X)
 
-    def subset(self, rows: Array) -> "Problem":
+    def subset(self, rows: Array) -> Problem:
         """Return the problem on some rows, to be solved within one task."""
         X, Y, noise = self.X[rows], self.Y[rows], self.noise[rows]
         span = self.span and Span.of(self.span.H[rows])
@@ -39,7 +39,7 @@ class Problem:
             self, X=X, Y=Y, noise=noise, span=span, block_size=None, inline=True
         )
 
-    def with_jitter(self, jitter: float) -> "Problem":
+    def with_jitter(self, jitter: float) -> Problem:
         """Return the problem with more on the diagonal."""
         return replace(self, noise=self.noise + jitter)
 
@@ -61,7 +61,7 @@ class Problem:
 
     def solve(
         self, theta: Array | None = None, earlier: Sequence[Solution] = ()
-    ) -> "Evaluation | None":
+    ) -> Evaluation | None:
         """Factorise and solve, or return None if K is not positive definite.
 
         ``earlier`` solves the problem's first rows, and its factors are extended.

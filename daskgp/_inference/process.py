@@ -15,7 +15,7 @@ from .._runtime import require_memory
 from .._scaling import TargetScaling
 from .._typing import Array
 from ..kernels._covariance import Covariance
-from . import eager
+from . import eager, lazy
 from .posterior import mirrored
 from .quantities import Expansion, Value
 from .sampling import correlate
@@ -24,11 +24,7 @@ from .trend import Trend
 
 
 def _engine(queries: Any) -> Any:
-    if isinstance(queries, np.ndarray):
-        return eager
-    from . import lazy  # Imports dask.array, which most programs never need.
-
-    return lazy
+    return eager if isinstance(queries, np.ndarray) else lazy
 
 
 def sized(queries: Any) -> Any:

@@ -36,7 +36,7 @@ class Solution:
     @classmethod
     def of(
         cls, K: TrainingCovariance, factor: TiledFactor, span: Span | None, Y: Array
-    ) -> "Solution":
+    ) -> Solution:
         """Solve for the targets Y. Raises ``LinAlgError`` if K has no factor."""
         if span is None:
             return cls(K, factor, span, factor.built().solve(Y))

@@ -68,7 +68,7 @@ class Span(NamedTuple):
     log_volume: float  # log det(H^T H) / 2
 
     @classmethod
-    def of(cls, H: Array) -> "Span":
+    def of(cls, H: Array) -> Span:
         """Orthonormalise H."""
         norms = np.linalg.norm(H, axis=0)
         norms[norms == 0] = 1.0
@@ -91,7 +91,7 @@ class TrendFactors(NamedTuple):
     log_det: float  # log det A
 
     @classmethod
-    def of(cls, span: Span, solved: Array) -> "TrendFactors":
+    def of(cls, span: Span, solved: Array) -> TrendFactors:
         """Make the factors from ``solved = K^-1 Q``."""
         R = np.linalg.cholesky(span.Q.T @ solved)
         C = np.linalg.inv(R).T

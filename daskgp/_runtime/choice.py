@@ -9,11 +9,13 @@ import dask
 import dask.threaded
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
+lazy from distributed import Client
 
 from .backend import INLINE, Backend
 from .blas_threads import callers_blas_threads
 from .local import Local
 from .resources import running_worker
+lazy from .cluster import Cluster
 
 _chosen: ContextVar[Backend | None] = ContextVar("daskgp_backend", default=None)
 
@@ -30,10 +32,6 @@ def running_on(backend: Backend) -> Iterator[None]:
 
 def current_backend(*, allow_cluster: bool = True) -> Backend:
     """Return the current client's cluster, or else Dask's local scheduler."""
-    from distributed import Client
-
-    from .cluster import Cluster
-
     if running_worker():
         # Tasks that wait for tasks of their own can fill every slot and deadlock.
         return INLINE

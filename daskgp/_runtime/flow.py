@@ -23,7 +23,7 @@ class Mail:
     def __sizeof__(self) -> int:  # Dask spills and places by this.
         return sum(item.nbytes for item in self.items.values())
 
-    def packed(self, sites: tuple[int, ...]) -> "Mail":
+    def packed(self, sites: tuple[int, ...]) -> Mail:
         """Return only what is for some sites, in the form in which it travels."""
         return Mail({site: item for site, item in self.items.items() if site in sites})
 

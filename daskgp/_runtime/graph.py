@@ -6,7 +6,7 @@ valid serial order, and it is also the tasks' priority.
 
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
@@ -16,7 +16,7 @@ from .blas_threads import one_blas_thread
 
 # Stands for a value in a task's arguments: the value itself, a reference to an
 # earlier task, or a future.
-Ref: TypeAlias = Any
+type Ref = Any
 
 
 def identity(value: Any) -> Any:

@@ -1,16 +1,14 @@
 """Graphs that are handed to the user as Dask arrays."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, DataNode, Task, TaskRef
+lazy import dask.array as da
 
 from .graph import DaskGraph, Ref
-
-if TYPE_CHECKING:
-    import dask.array as da
 
 
 class LazyGraph(DaskGraph):
@@ -29,7 +27,7 @@ class LazyGraph(DaskGraph):
         self.tasks[key] = DataNode(key, value)
         return TaskRef(key)
 
-    def blocks(self, array: "da.Array") -> dict[tuple[int, ...], Ref]:
+    def blocks(self, array: da.Array) -> dict[tuple[int, ...], Ref]:
         """Return references to the blocks of an array, by index."""
         self._inputs.append(array)
         return {i: TaskRef((array.name, *i)) for i in np.ndindex(*array.numblocks)}
@@ -39,10 +37,8 @@ class LazyGraph(DaskGraph):
         name: str,
         blocks: Mapping[tuple[int, ...], Ref],
         chunks: Sequence[Sequence[int]],
-    ) -> "da.Array":
+    ) -> da.Array:
         """Return the float64 array that has these blocks."""
-        import dask.array as da
-
         name = f"{name}-array-{self.token}"
         layer = dict(self.tasks)
         # An alias costs as much to schedule as a task, so a last task is renamed instead.

@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+# Notebooks show the text bar too, and tqdm.auto warns without ipywidgets.
+lazy from tqdm import tqdm
+
 _PATIENCE = 2.0  # Seconds of work before verbose="auto" shows anything.
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} remaining"
 
@@ -30,7 +33,7 @@ class _Bar:
             if self._bar is not None:
                 self._bar.update(done - self._bar.n)
             elif time.monotonic() >= self._visible_from:
-                self._bar = _tqdm()(
+                self._bar = tqdm(
                     desc=self.label,
                     total=total,
                     initial=done,
@@ -44,13 +47,6 @@ class _Bar:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
-
-
-def _tqdm() -> Any:
-    # Notebooks show the text bar too, and tqdm.auto warns without ipywidgets.
-    from tqdm import tqdm
-
-    return tqdm
 
 
 _current: ContextVar[_Bar | None] = ContextVar("daskgp_progress", default=None)

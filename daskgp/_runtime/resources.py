@@ -8,26 +8,22 @@ from typing import Any
 import dask
 import psutil
 from dask.utils import format_bytes
+lazy import distributed
 
 SMALL = 2**24  # Bytes for which asking the system takes longer than the work.
 
 
 def running_worker() -> Any:
     """Return the Dask worker whose task this thread is running, or None."""
-    # Imported here because small problems never need it, and it takes 0.1 s.
-    from distributed import get_worker
-
     try:
-        return get_worker()
+        return distributed.get_worker()
     except ValueError:
         return None
 
 
 def free_memory() -> float:
     """Return the bytes that this process can take, within its container or worker."""
-    from distributed.system import MEMORY_LIMIT
-
-    limit = MEMORY_LIMIT
+    limit = distributed.system.MEMORY_LIMIT
     if worker := running_worker():
         limit = min(limit, worker.memory_manager.memory_limit or limit)
     used = psutil.Process().memory_info().rss

@@ -10,6 +10,7 @@ from dask.utils import format_bytes
 from .backend import Backend
 from .choice import current_backend, running_on
 from .resources import SMALL
+lazy from .spilling import Spilling
 
 # Workers start to spill at 60% of their limit, and running tasks need the rest.
 _KEPT_WHEN_SPILLING = 0.6
@@ -24,7 +25,7 @@ class Room(NamedTuple):
     free_disk: float
 
     @classmethod
-    def on(cls, backend: Backend, needed: float, freed: float = 0.0) -> "Room":
+    def on(cls, backend: Backend, needed: float, freed: float = 0.0) -> Room:
         """Divide ``needed`` bytes between a backend's memory and its disks.
 
         ``freed`` bytes of earlier results will go first.
@@ -73,7 +74,5 @@ def room_for(needed: float, work: str, remedy: str) -> Iterator[None]:
     if room.on_disk == 0 or backend.is_cluster:
         yield
         return
-    from .spilling import Spilling
-
     with running_on(Spilling(backend.n_threads, room.in_memory)):
         yield

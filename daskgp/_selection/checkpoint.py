@@ -40,7 +40,7 @@ class Checkpoint:
         try:
             saved = json.loads(self._path.read_bytes())
             version, fingerprint = saved["daskgp_checkpoint"], saved["fingerprint"]
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise self._refusal("is not a daskgp checkpoint") from None
         if version > FORMAT:
             raise self._refusal(f"is in format {version}, from a newer daskgp")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -23,10 +23,10 @@ class Point(Protocol):
 
 
 # Gives None where the kernel matrix is not positive definite.
-Objective: TypeAlias = Callable[[Array], Point | None]
+type Objective = Callable[[Array], Point | None]
 
 # ``spread(items)(function, *args)`` is ``[function(item, *args) for item in items]``.
-Spread: TypeAlias = Callable[[Sequence[Any]], Callable[..., list[Any]]]
+type Spread = Callable[[Sequence[Any]], Callable[..., list[Any]]]
 
 
 class Data(Protocol):
@@ -57,7 +57,7 @@ class Step(NamedTuple):
 
 
 # Takes a stage's name, the rows in each of its fits, and the steps of one climb.
-Record: TypeAlias = Callable[[str, int, Sequence[Step]], None]
+type Record = Callable[[str, int, Sequence[Step]], None]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import itertools
 import numbers
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import dask
 import numpy as np
@@ -32,7 +32,7 @@ from .loops import NOTHING, fresh, frozen
 from .problem import Summary
 from .sparse import Compressed, SparsePiece, SparseRows
 
-Rows: TypeAlias = DenseRows | SparseRows
+type Rows = DenseRows | SparseRows
 
 # The values that a task must process to repay the cost of scheduling it.
 _THREAD_GRAIN = 250_000

@@ -109,13 +109,13 @@ class DenseRows:
     def __len__(self) -> int:
         return len(self.X)
 
-    def take(self, rows: Array | slice, labelled: bool = False) -> "DenseRows":
+    def take(self, rows: Array | slice, labelled: bool = False) -> DenseRows:
         """Return some rows, with their targets and weights if ``labelled``."""
         y, weights = (v[rows] if labelled and v.size else NOTHING for v in self._labels)
         return DenseRows(self.X[rows], y, weights)
 
     @staticmethod
-    def join(parts: Sequence["DenseRows"]) -> "DenseRows":
+    def join(parts: Sequence[DenseRows]) -> DenseRows:
         """Return the rows of all the parts, in order."""
         fields = zip(*((part.X, *part._labels) for part in parts), strict=True)
         return DenseRows(*map(np.concatenate, fields))

@@ -23,7 +23,7 @@ class History:
     moments: Array = field(default_factory=lambda: np.empty((3, 0)))
 
     @staticmethod
-    def of_columns(columns: Moments, keys: Array | None = None) -> "History":
+    def of_columns(columns: Moments, keys: Array | None = None) -> History:
         """Return the history of full columns: all of them, or only ``keys``."""
         weights = np.full(len(columns.mean), columns.weight)
         return History(
@@ -37,12 +37,12 @@ class History:
     @staticmethod
     def of_format_1(
         n_rows: int, weight: float, mean: Array, variance: Array
-    ) -> "History":
+    ) -> History:
         """Return the history of an old model, which has no moments if it is sparse."""
         history = History.of_columns(Moments(n_rows, weight, mean, variance))
         return history if len(mean) else replace(history, unrecorded=weight)
 
-    def with_masses(self, keys: Array, mass: Array, typical: float) -> "History":
+    def with_masses(self, keys: Array, mass: Array, typical: float) -> History:
         """Add sorted keys of which only the mean square over all the rows is known.
 
         Fetching their counts too would cost a fit another merge. They are taken to hold
@@ -56,13 +56,13 @@ class History:
         moments[:, np.searchsorted(known, self.keys)] = self.moments
         return replace(self, keys=known, moments=moments)
 
-    def at(self, keys: Array) -> "History":
+    def at(self, keys: Array) -> History:
         """Return the history of other sorted keys, with no weight for the new ones."""
         if np.array_equal(keys, self.keys):
             return self
         return replace(self, keys=keys, moments=look_up(keys, self.keys, self.moments))
 
-    def __add__(self, other: "History") -> "History":
+    def __add__(self, other: History) -> History:
         keys = union(self.keys, other.keys)
         both = np.stack([self.at(keys).moments, other.at(keys).moments], axis=1)
         return History(

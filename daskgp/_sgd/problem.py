@@ -40,7 +40,7 @@ class Moments:
     variance: Array
 
     @staticmethod
-    def merge(parts: Sequence["Moments"]) -> "Moments":
+    def merge(parts: Sequence[Moments]) -> Moments:
         """Return the moments of the parts' rows together."""
         n_rows = sum(part.n_rows for part in parts)
         parts = [part for part in parts if part.weight > 0] or parts[:1]

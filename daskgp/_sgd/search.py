@@ -88,7 +88,7 @@ class Shard:
     history: tuple[Move, ...] = ()
 
     @staticmethod
-    def at(w: Array, gradient: Array, mass: Array, ridge: Array) -> "Shard":
+    def at(w: Array, gradient: Array, mass: Array, ridge: Array) -> Shard:
         """Return the state at the starting point."""
         per_mass, per_diagonal = (
             reciprocal(mass),
@@ -124,7 +124,7 @@ class Shard:
         own = *self.sizes(), dot(self.gradient, u), dot(u, trial.Hu)
         return np.array([*own, *(dot(u, move.Hu) for move in self.history)])
 
-    def advance(self, trial: Move, factors: Array, n_kept: int) -> "Shard":
+    def advance(self, trial: Move, factors: Array, n_kept: int) -> Shard:
         """Move by a combination of the trial and the earlier moves."""
         u, Hu = (_apply(np.multiply, v, factors[0]) for v in (trial.u, trial.Hu))
         for factor, move in zip(factors[1:], self.history, strict=False):

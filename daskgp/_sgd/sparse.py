@@ -31,11 +31,11 @@ class Compressed(NamedTuple):
     n_features: int
 
     @staticmethod
-    def of(X: csr_array) -> "Compressed":
+    def of(X: csr_array) -> Compressed:
         """Return the arrays of a SciPy matrix."""
         return Compressed(X.data, X.indices, X.indptr, X.shape[1])
 
-    def cut(self, first: int, stop: int) -> "Compressed":
+    def cut(self, first: int, stop: int) -> Compressed:
         """Return a range of the rows."""
         low, high = self.starts[first], self.starts[stop]
         starts = self.starts[first : stop + 1] - low
@@ -252,7 +252,7 @@ class SparsePiece:
         return self.nbytes
 
     @staticmethod
-    def join(parts: Sequence["SparsePiece"]) -> "SparseRows":
+    def join(parts: Sequence[SparsePiece]) -> SparseRows:
         """Return the rows of all the parts, in order."""
         fields = ((*p.X[:2], np.diff(p.X.starts), p.y, p.weights) for p in parts)
         values, columns, lengths, y, s = map(np.concatenate, zip(*fields, strict=True))
@@ -341,7 +341,7 @@ class SparseRows:
         weight, keys = float(self.usage[-1, 1]), self.keys[used].astype(np.int64)
         return History(len(self), weight, 0.0, keys, found[used].T)
 
-    def centred(self, keys: Array, centre: Array) -> "SparseRows":
+    def centred(self, keys: Array, centre: Array) -> SparseRows:
         """Return these rows less ``centre`` in a few columns."""
         n, n_features = len(self), self._X.n_features
         starts = np.arange(n + 1) * len(keys)

@@ -28,15 +28,15 @@ class Covariance:
         self._whole: Strip | None = None
 
     @classmethod
-    def of(cls, kernel: Kernel, X: Array) -> "Covariance":
+    def of(cls, kernel: Kernel, X: Array) -> Covariance:
         """Translate a kernel, which must not change afterwards, for inputs like X."""
         return cls(translate(kernel, X.shape[1] if X.ndim == 2 else 0))
 
-    def at(self, theta: Array) -> "Covariance":
+    def at(self, theta: Array) -> Covariance:
         """Return the kernel with its free hyperparameters at ``exp(theta)``."""
         return Covariance(self._root.at(theta))
 
-    def remembering(self, X: Array) -> "Covariance":
+    def remembering(self, X: Array) -> Covariance:
         """Return the kernel for when k(X) and then its gradient will both be needed.
 
         A user's kernel gives the two together. If k(X) is small and comes in one tile,
@@ -76,7 +76,7 @@ class Covariance:
         """Return each sample's variance, with its white noise."""
         return np.add(*self._root.diagonal(X, split=False))
 
-    def terms(self) -> list["Covariance"]:
+    def terms(self) -> list[Covariance]:
         """Return the terms of the outermost sum."""
         if not isinstance(self._root, Sum):
             return [self]

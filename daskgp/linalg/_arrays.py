@@ -1,8 +1,9 @@
 """The tile graphs, applied to users' Dask arrays."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import dask.array as da
 
 from .._runtime import LazyGraph, Ref
 from .._typing import Array
@@ -11,22 +12,17 @@ from ._factor import arrange, as_array
 from ._graphs import Triangle
 from ._layout import cut
 
-if TYPE_CHECKING:
-    import dask.array as da
-
 _COLUMNS = 1024  # Right-hand sides solved together.
 
 
-def _sized(a: Any, name: str) -> "da.Array":
-    import dask.array as da
-
+def _sized(a: Any, name: str) -> da.Array:
     a = da.asarray(a)
     if a.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers. Its dtype is {a.dtype}.")
     return a.copy().compute_chunk_sizes() if np.isnan(a.size) else a
 
 
-def _square(a: Any, block_size: int | None) -> "da.Array":
+def _square(a: Any, block_size: int | None) -> da.Array:
     """Return a square matrix in square tiles."""
     a = _sized(a, "The matrix")
     if a.ndim != 2 or a.shape[0] != a.shape[1] or a.size == 0:
@@ -39,9 +35,7 @@ def _square(a: Any, block_size: int | None) -> "da.Array":
     return a if is_good and block_size is None else a.rechunk((sizes, sizes))
 
 
-def cholesky(
-    a: Any, lower: bool = False, *, block_size: int | None = None
-) -> "da.Array":
+def cholesky(a: Any, lower: bool = False, *, block_size: int | None = None) -> da.Array:
     """Return the Cholesky factor of a positive definite matrix, lazily, in float64.
 
     Parameters
@@ -73,7 +67,7 @@ def _nonsingular(tile: Array) -> Array:
     return tile
 
 
-def _substitute(L: "da.Array", b: Any, forward: bool, backward: bool) -> "da.Array":
+def _substitute(L: da.Array, b: Any, forward: bool, backward: bool) -> da.Array:
     b = _sized(b, "b")
     if b.ndim not in (1, 2) or b.shape[0] != L.shape[0] or b.size == 0:
         raise ValueError(
@@ -107,7 +101,7 @@ def solve_triangular(
     lower: bool = False,
     *,
     block_size: int | None = None,
-) -> "da.Array":
+) -> da.Array:
     """Solve ``a @ x = b`` for a triangular ``a``, lazily, in float64.
 
     Parameters
@@ -135,7 +129,7 @@ def solve_triangular(
 
 def cho_solve(
     c_and_lower: tuple[Any, bool], b: Any, *, block_size: int | None = None
-) -> "da.Array":
+) -> da.Array:
     """Solve ``a @ x = b``, given the Cholesky factor of ``a``, lazily, in float64.
 
     Parameters

@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
+lazy import dask.array as da
 
 from .._runtime import INLINE, Backend, Graph, LazyGraph, Ref, current_backend
 from .._runtime.resources import SMALL
@@ -17,12 +18,9 @@ from ._graphs import Triangle
 from ._layout import INLINE_ROWS, automatic_block_size, cut
 from ._vector import substitute
 
-if TYPE_CHECKING:
-    import dask.array as da
-
 # Each tile's inputs at the workers, by its first and last row. The scheduler keeps them
 # for as long as the tiles, so sending them again with each new row would fill it.
-Inputs: TypeAlias = dict[tuple[int, int], Ref]
+type Inputs = dict[tuple[int, int], Ref]
 
 # Flops below which scheduling tasks on threads takes longer than doing them.
 INLINE_FLOPS = 1e8
@@ -48,7 +46,7 @@ class Matrix(Protocol):
         """Return the ``source`` that ``Triangle.factorise`` takes."""
         ...
 
-    def padded(self) -> Iterator["Matrix"]:
+    def padded(self) -> Iterator[Matrix]:
         """Yield the matrix with more on its diagonal, as far as rounding can explain."""
         ...
 
@@ -115,11 +113,11 @@ class TiledFactor:
         self._lock = threading.Lock()
         self._built: Built | None = None
 
-    def _alive(self) -> "Built | None":
+    def _alive(self) -> Built | None:
         built = self._built
         return built if built and built.backend.holds(built.L.values()) else None
 
-    def built(self) -> "Built":
+    def built(self) -> Built:
         """Return the tiles, building them if needed. May raise ``LinAlgError``."""
         with self._lock:
             if (built := self._alive()) is None:
@@ -134,7 +132,7 @@ class TiledFactor:
         """Free the tiles, once no lazy result refers to them."""
         self._built = None
 
-    def _rebuild(self) -> "Built":
+    def _rebuild(self) -> Built:
         # Other tiles round differently, which a nearly singular matrix may not survive.
         with suppress(np.linalg.LinAlgError):
             return self._build(self._matrix)
@@ -153,7 +151,7 @@ class TiledFactor:
             "changed since the model was fitted, fit again."
         )
 
-    def _build(self, matrix: Matrix) -> "Built":
+    def _build(self, matrix: Matrix) -> Built:
         n = len(matrix)
         if self._inline:
             backend, rows = INLINE, cut(n, _INLINE_TILE)
@@ -165,7 +163,7 @@ class TiledFactor:
         log_dets = triangle.factorise(source, kept_by_each(backend, factor_bytes(n)))
         return Built(backend, triangle, inputs, log_dets, 0.0, self._inline)
 
-    def extended(self, matrix: Matrix) -> "TiledFactor":
+    def extended(self, matrix: Matrix) -> TiledFactor:
         """Return the factor of a larger matrix that has this one as its top left.
 
         The two share tiles. Adding m rows takes n^2 m flops, and may raise
@@ -285,12 +283,12 @@ class Built:
         X = triangle.backward(Z, B.shape[1])
         return np.concatenate(graph.run([X[i] for i in sorted(X)])[0])
 
-    def to_dask(self) -> "da.Array":
+    def to_dask(self) -> da.Array:
         """Return L as a lazy Dask array."""
         return as_array(self.lazy_triangle())
 
 
-def as_array(triangle: Triangle) -> "da.Array":
+def as_array(triangle: Triangle) -> da.Array:
     """Return a triangle of a lazy graph as a square array, with zeros above."""
     graph: Any = triangle.graph
     b = triangle.sizes

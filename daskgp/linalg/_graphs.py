@@ -7,7 +7,7 @@ runs where the tiles of the factor that it reads live, so the factor never moves
 import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from . import _tiles as tiles
 from ._layout import Layout, panels
 from ._sums import Term, chain, spread_sum
 
-Tiles: TypeAlias = dict[tuple[int, int], Ref]
+type Tiles = dict[tuple[int, int], Ref]
 
 
 class Triangle:

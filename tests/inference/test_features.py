@@ -170,7 +170,7 @@ def test_new_rows_give_the_model_of_all_rows(any_backend, trend):
     (X, Y), queries = table(110, targets=2), table(5, seed=1)[0]
     noise = np.linspace(0.1, 1, 110) * (np.arange(110) >= 40)
     model = fixed(trend=trend, normalize_y=True).partial_fit(X[:40], Y[:40])
-    for rows in map(slice, [40, 41, 42, 47, 85], [41, 42, 47, 85, 110]):
+    for rows in map(slice, [40, 41, 42, 47, 85], [41, 42, 47, 85, 110], strict=False):
         if rows.start == 85:
             model = pickle.loads(pickle.dumps(model))
         model.partial_fit(X[rows], Y[rows], noise_variance=noise[rows])
