@@ -5,8 +5,8 @@ import time
 import numpy as np
 from distributed import Event, wait
 
-from daskgp._inference.derivatives import _contract
-from daskgp._inference.matrix import _lower_tile
+from daskgp._gaussian.derivatives import _contract
+from daskgp._gaussian.matrix import _lower_tile
 from daskgp._runtime import current_backend, identity
 from daskgp._runtime.blas_threads import one_blas_thread
 from daskgp.kernels._covariance import Covariance

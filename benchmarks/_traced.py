@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskgp._inference.problem import Problem
+from daskgp._gaussian.problem import Problem
 from daskgp._runtime import Backend, Graph
 from daskgp._runtime.choice import running_on
 from daskgp.kernels._covariance import Covariance

@@ -4,7 +4,7 @@ import os
 from contextlib import ExitStack
 
 from daskgp import DistributedExactGPRegressor
-from daskgp._inference import derivatives
+from daskgp._gaussian import derivatives
 
 from ._data import load, split, standardise
 from ._harness import PeakMemory, Run, best_time, options, print_table, print_targets

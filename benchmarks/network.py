@@ -4,7 +4,7 @@ import math
 
 import dask
 
-from daskgp._inference import derivatives
+from daskgp._gaussian import derivatives
 
 from ._data import load, split, standardise
 from ._harness import Run, best_time, options, print_table

@@ -12,19 +12,19 @@ from sklearn.gaussian_process.kernels import RBF, Kernel
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 
-from . import _inputs as inputs
-from ._inference.process import Process
-from ._inference.quantities import Slopes, Terms, Value
+from ._common import inputs
+from ._common.rules import COUNT
+from ._common.state import SavedState
+from ._common.typing import Array
+from ._gaussian.process import Process
+from ._gaussian.quantities import Slopes, Terms, Value
 from ._model import Model
 from ._parameters import check_parameters, check_theta
 from ._plan import check_size
-from ._rules import COUNT
 from ._runtime import reporting, stage
 from ._scaling import TargetScaling
 from ._selection.subsets import Subsets
-from ._state import SavedState
 from ._training import ALPHA_PER_ROW, extend, train
-from ._typing import Array
 from .kernels._covariance import Covariance
 from .kernels._prepare import with_names
 from .kernels._translate import additive_terms

@@ -9,16 +9,16 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import Kernel
 
-from ._inference.jitter import solve_with_jitter
-from ._inference.problem import Evaluation, Problem
-from ._inference.solution import Solution
+from ._common.typing import Array
+from ._common.warnings import warn
+from ._gaussian.jitter import solve_with_jitter
+from ._gaussian.problem import Evaluation, Problem
+from ._gaussian.solution import Solution
 from ._runtime import INLINE, ParallelMap, current_backend, stage
 from ._selection.diagnosis import bound_complaints
 from ._selection.objective import Space
 from ._selection.prior import without_prior
 from ._selection.search import History, Search, Settings
-from ._typing import Array
-from ._warnings import warn
 from .kernels._covariance import Covariance
 from .kernels._nodes import Scales
 from .linalg._layout import INLINE_ROWS_BESIDE_CLUSTER

@@ -10,7 +10,7 @@ from sklearn.utils import Bunch, Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from . import _sgd
-from ._inputs import (
+from ._common.inputs import (
     feature_attributes,
     has_sparse_columns,
     is_lazy,
@@ -19,11 +19,11 @@ from ._inputs import (
     whole_rows,
     with_predictions,
 )
-from ._rules import AUTO, COUNT, FLAG, NONE, VERBOSE, check_all, number, one_of
+from ._common.rules import AUTO, COUNT, FLAG, NONE, VERBOSE, check_all, number, one_of
+from ._common.state import SavedState
+from ._common.typing import Array
+from ._common.warnings import warn
 from ._runtime import reporting
-from ._state import SavedState
-from ._typing import Array
-from ._warnings import warn
 
 _RULES = {
     "penalty": one_of(None, "l2"),

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
-from ._inference.leave_one_out import precision_diagonal
-from ._inference.problem import Problem
-from ._inference.process import Process
-from ._inference.trend import Span, Trend
+from ._common.typing import Array
+from ._common.warnings import warn
+from ._gaussian.leave_one_out import precision_diagonal
+from ._gaussian.problem import Problem
+from ._gaussian.process import Process
+from ._gaussian.trend import Span, Trend
 from ._scaling import TargetScaling
-from ._typing import Array
-from ._warnings import warn
 from .kernels._covariance import Covariance
 
 

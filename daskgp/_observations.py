@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._inference.trend import Span, Trend
-from ._inputs import materialise
+from ._common.inputs import materialise
+from ._common.typing import Array
+from ._gaussian.trend import Span, Trend
 from ._scaling import TargetScaling, centre_and_spread, scale_targets
-from ._typing import Array
 
 _DEFAULT_ALPHA = 1e-10  # scikit-learn's, in the model's units.
 

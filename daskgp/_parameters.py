@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
-from ._rules import (
+from ._common.rules import (
     AUTO,
     COUNT,
     FLAG,
@@ -18,8 +18,8 @@ from ._rules import (
     number,
     one_of,
 )
+from ._common.typing import Array
 from ._selection.subsets import Subsets
-from ._typing import Array
 
 _KERNEL = Rule(
     lambda v: isinstance(v, Kernel),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes, format_time
 
-from ._rules import COUNT
+from ._common.rules import COUNT
 from ._runtime import current_backend
 from ._runtime.room import Room
 from .linalg._factor import arrange, factor_bytes, require_room

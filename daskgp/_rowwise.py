@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ._common.typing import Array
 from ._runtime import current_backend
-from ._typing import Array
 
 _THREAD_FLOPS = 2e8  # Less than this is done before threads could share it.
 _CLUSTER_FLOPS = 5e10  # And less than this before a cluster could start it.

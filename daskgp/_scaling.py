@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ._typing import Array
+from ._common.typing import Array
 from .kernels._nodes import Scales
 
 _ROUNDING = 8 * np.finfo(np.float64).eps

@@ -11,10 +11,12 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import check_random_state
 
-from ._inference.problem import Problem
-from ._inference.process import Process
-from ._inference.trend import Span
-from ._inputs import joined
+from ._common.inputs import joined
+from ._common.typing import Array
+from ._common.warnings import warn
+from ._gaussian.problem import Problem
+from ._gaussian.process import Process
+from ._gaussian.trend import Span
 from ._learning import Start, learn, solve_fixed
 from ._model import Model
 from ._observations import merged, observe, with_known
@@ -22,8 +24,6 @@ from ._parameters import check_kernel
 from ._scaling import data_scales
 from ._selection.checkpoint import Checkpoint
 from ._selection.search import History, Settings
-from ._typing import Array
-from ._warnings import warn
 from .kernels import AutoMatern
 from .kernels._covariance import Covariance
 from .kernels._prepare import adapt, copied

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ._inputs import as_floats, materialise, with_predictions
-from ._rules import one_of
-from ._typing import Array
+from ._common.inputs import as_floats, materialise, with_predictions
+from ._common.rules import one_of
+from ._common.typing import Array
 
 __all__ = ["coverage", "crps", "msll", "nlpd", "smse", "uncertainty_scorer"]
 

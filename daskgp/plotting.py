@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from ._common.inputs import as_features, as_floats, materialise, with_predictions
+from ._common.typing import Array
 from ._gp import DistributedExactGPRegressor
-from ._inputs import as_features, as_floats, materialise, with_predictions
-from ._typing import Array
 from .metrics import _half_width, coverage
 
 __all__ = [

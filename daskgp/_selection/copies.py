@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from .._typing import Array
+from .._common.typing import Array
 from ..kernels._nodes import Role
 from .objective import Data, Space
 

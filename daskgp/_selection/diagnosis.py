@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
-from .._typing import Array
+from .._common.typing import Array
 from ..kernels._nodes import Role
 from .objective import Space
 

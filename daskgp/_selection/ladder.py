@@ -11,9 +11,9 @@ from functools import partial
 
 import numpy as np
 
+from .._common.typing import Array
 from .._runtime import INLINE, ParallelMap, stage
 from .._scaling import centre_and_spread
-from .._typing import Array
 from .objective import Data, Record, Space, Spread, Step
 from .optimizer import optimise
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from .._typing import Array
+from .._common.typing import Array
 from ..kernels._covariance import Covariance
 from ..kernels._nodes import Role
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from .._typing import Array
+from .._common.typing import Array
 from ..kernels._nodes import Role
 from .objective import Objective, Point, Space, Step
 from .prior import with_prior

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._typing import Array
+from .._common.typing import Array
 from .objective import Objective, Point, Space
 
 _STEP = 1e-4

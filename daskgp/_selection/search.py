@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .._common.typing import Array
 from .._runtime import stage
-from .._typing import Array
 from ..kernels._nodes import Role, Scales
 from .checkpoint import Checkpoint, Progress
 from .copies import Guard

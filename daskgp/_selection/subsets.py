@@ -5,8 +5,8 @@ from numbers import Integral
 
 import numpy as np
 
+from .._common.typing import Array
 from .._runtime import stage
-from .._typing import Array
 from .objective import Data, Record, Space, Spread, Step
 from .optimizer import optimise
 

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import column_or_1d
 
-from .._inputs import (
+from .._common.inputs import (
     as_features,
     as_floats,
     as_targets,
@@ -23,12 +23,12 @@ from .._inputs import (
     sparse_table,
     whole_rows,
 )
+from .._common.typing import Array
 from .._runtime import INLINE, Backend, Ref, current_backend
-from .._runtime.flow import Flow
-from .._runtime.partitions import Chunks, hold
-from .._typing import Array
 from .dense import DenseRows
+from .flow import Flow
 from .loops import NOTHING, fresh, frozen
+from .partitions import Chunks, hold
 from .problem import Summary
 from .sparse import Compressed, SparsePiece, SparseRows
 

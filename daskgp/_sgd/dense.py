@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._jit import compiled
-from .._typing import Array
+from .._common.jit import compiled
+from .._common.typing import Array
 from .loops import NOTHING, frozen, moments, prefetch
 from .problem import Frame, Moments, Stride, Summary, Survey, reciprocal
 from .resolution import bulk, precision, scatter

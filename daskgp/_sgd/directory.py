@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._jit import compiled
-from .._typing import Array
+from .._common.jit import compiled
+from .._common.typing import Array
 from .loops import fresh, frozen
 
 WHOLE = "whole", 0  # Names the route between the homes and all keys in use.

@@ -19,15 +19,15 @@ from typing import Any
 
 import numpy as np
 
+from .._common.typing import Array
 from .._runtime import INLINE, Ref, stage
-from .._runtime.flow import Flow
 from .._runtime.graph import identity
-from .._runtime.partitions import Chunks
 from .._runtime.progress import track
-from .._typing import Array
 from .data import Rows, centre_sparse, grain
+from .flow import Flow
 from .history import History
 from .loops import NOTHING
+from .partitions import Chunks
 from .policies import Broadcast, Plan, Policy, Replicate, Routed
 from .problem import Settings, Stride, look_up
 from .resolution import flatness

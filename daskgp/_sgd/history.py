@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .._typing import Array
+from .._common.typing import Array
 from .problem import Moments, look_up, pooled
 
 

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._jit import compiled
+from .._common.jit import compiled
+from .._common.typing import Array
 from .._runtime import INLINE, Ref, identity
-from .._runtime.flow import Flow, Mail
-from .._runtime.partitions import Chunks
-from .._typing import Array
 from .directory import HOMEWARD, WHOLE, Directory, Intent, Routes, traffic
+from .flow import Flow, Mail
 from .loops import fresh, frozen
+from .partitions import Chunks
 from .problem import Stride
 from .sparse import SparseRows
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._common.typing import Array
 from .._runtime.blas_threads import one_blas_thread
-from .._typing import Array
 from .loops import NOTHING
 from .problem import Frame, Moments, Summary, reciprocal
 

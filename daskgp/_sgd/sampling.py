@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .._jit import compiled
+from .._common.jit import compiled
+from .._common.typing import Array
 from .._runtime import Ref
-from .._runtime.flow import Flow, Mail
-from .._runtime.partitions import Chunks
-from .._typing import Array
 from .data import Rows, join
+from .flow import Flow, Mail
 from .loops import fresh, prefetch
+from .partitions import Chunks
 from .problem import Settings
 
 LEVELS = ("conform", "bounded", "long_term", "local")

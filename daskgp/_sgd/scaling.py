@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._runtime.partitions import Chunks
-from .._typing import Array
+from .._common.typing import Array
 from .history import History
 from .loops import NOTHING, fresh
+from .partitions import Chunks
 from .problem import Frame, Moments, Settings, Summary, is_far, look_up
 from .resolution import epsilon, rounding, varies
 from .search import Shard, dot

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .._jit import compiled
-from .._typing import Array
+from .._common.jit import compiled
+from .._common.typing import Array
 from .loops import NOTHING, fresh, frozen
 from .problem import reciprocal
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._jit import compiled
-from .._typing import Array
+from .._common.jit import compiled
+from .._common.typing import Array
 from .history import History
 from .loops import NOTHING, fresh, frozen, moments, prefetch
 from .problem import Frame, Moments, Stride, Summary, Survey

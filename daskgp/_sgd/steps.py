@@ -1,6 +1,6 @@
 """The size of SGD's steps, on the scaled data."""
 
-from .._typing import Array
+from .._common.typing import Array
 from .problem import Settings, reciprocal
 from .search import Search
 

@@ -11,10 +11,10 @@ import operator
 
 import numpy as np
 
-from .._runtime.flow import Flow
-from .._runtime.partitions import Chunks
-from .._typing import Array
+from .._common.typing import Array
+from .flow import Flow
 from .history import History, union
+from .partitions import Chunks
 from .problem import Moments, is_far, look_up
 from .resolution import epsilon, varies
 from .sparse import SparseRows

@@ -13,7 +13,7 @@ from sklearn.gaussian_process.kernels import (
     WhiteKernel,
 )
 
-from .._typing import Array
+from .._common.typing import Array
 from ._nodes import Scales
 
 # Bounds as multiples of y's variance, and of each feature's standard deviation. At

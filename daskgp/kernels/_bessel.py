@@ -11,8 +11,8 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import gamma, kv
 
-from .._jit import compiled
-from .._typing import Array
+from .._common.jit import compiled
+from .._common.typing import Array
 from ._radial import Matern
 
 _TERMS = 13

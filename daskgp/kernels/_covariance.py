@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
-from .._typing import Array
+from .._common.typing import Array
 from ._derivatives import slope_moments, slopes
 from ._nodes import Node, Role, Scales, Sum, White
 from ._strips import Points, Strip, cross_strips, upper_strips

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._typing import Array
+from .._common.typing import Array
 from . import _loops as loops
 from . import _nodes as nodes
 from ._maps import Mapped, Tied

@@ -10,8 +10,8 @@ import math
 import numba
 import numpy as np
 
-from .._jit import compiled
-from .._typing import Array
+from .._common.jit import compiled
+from .._common.typing import Array
 
 _LN2_HIGH = 0.6931471803691238  # Its low bits are zero, so multiples of it are exact.
 _LN2_LOW = 1.9082149292705877e-10

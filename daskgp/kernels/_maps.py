@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from .._typing import Array
+from .._common.typing import Array
 from ._nodes import Node, Scales
 from ._strips import Points, Strip
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._typing import Array
+from .._common.typing import Array
 from ..linalg import _blas as blas
 from ._strips import Strip
 

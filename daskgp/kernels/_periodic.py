@@ -11,7 +11,7 @@ from sklearn.gaussian_process.kernels import (
     StationaryKernelMixin,
 )
 
-from .._typing import Array
+from .._common.typing import Array
 from ._auto_matern import describe
 from ._maps import untie
 from ._wrappers import OnColumns

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from .._typing import Array
+from .._common.typing import Array
 from . import _loops as loops
 from ._nodes import Leaf, Role, Scales, row_dots
 from ._strips import Strip

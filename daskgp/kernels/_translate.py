@@ -5,7 +5,7 @@ import math
 import numpy as np
 from sklearn.gaussian_process import kernels as stock
 
-from .._typing import Array
+from .._common.typing import Array
 from . import _nodes as nodes
 from . import _radial as radial
 from ._auto_matern import AutoMatern

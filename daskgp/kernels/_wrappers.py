@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 
-from .._typing import Array
+from .._common.typing import Array
 from ._maps import Columns, Sphere
 
 

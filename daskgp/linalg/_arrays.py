@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 lazy import dask.array as da
 
+from .._common.typing import Array
 from .._runtime import LazyGraph, Ref
-from .._typing import Array
 from . import _tiles as tiles
 from ._factor import arrange, as_array
 from ._graphs import Triangle

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from .._jit import compiled
+from .._common.jit import compiled
+from .._common.typing import Array
 from .._runtime.blas_threads import blas_kernels, one_blas_thread
-from .._typing import Array
 
 # OpenBLAS's triangular routines can run at 25% to 75% of the rate of its matrix product.
 # Halving a triangle until it is this small moves most of their work into products.

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 lazy import dask.array as da
 
+from .._common.typing import Array
+from .._common.warnings import warn
 from .._runtime import INLINE, Backend, Graph, LazyGraph, Ref, current_backend
 from .._runtime.resources import SMALL
 from .._runtime.room import Room, kept_by_each, room_for
-from .._typing import Array
-from .._warnings import warn
 from . import _tiles as tiles
 from ._graphs import Triangle
 from ._layout import INLINE_ROWS, automatic_block_size, cut

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._typing import Array
+from .._common.typing import Array
 from . import _blas as blas
 
 

@@ -9,8 +9,8 @@ from scipy.stats import binomtest, chisquare
 
 from daskgp import ParallelSGDRegressor
 from daskgp._runtime import INLINE
-from daskgp._runtime.flow import Flow
 from daskgp._sgd import LEVELS, partition
+from daskgp._sgd.flow import Flow
 from daskgp._sgd.sampling import make_sampler
 
 N, REUSE = 48, 4

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._jit import compiled
-from .._typing import Array
+from .._common.jit import compiled
+from .._common.typing import Array
 from ..linalg import _tiles as tiles
 from ..linalg._window import Window
 from .solution import Solution

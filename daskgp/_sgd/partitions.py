@@ -7,9 +7,9 @@ from typing import Any
 
 import dask
 
-from .backend import Backend
-from .graph import Ref
-from .local import Local
+from .._runtime.backend import Backend
+from .._runtime.graph import Ref
+from .._runtime.local import Local
 
 _MEMORY_SHARE = 0.5  # Of the free memory, what chunks may take in this process.
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._jit import compiled
+from .._common.jit import compiled
+from .._common.typing import Array
 from .._runtime import Ref, identity
-from .._typing import Array
 from ..linalg import _tiles as tiles
 from ..linalg._graphs import Triangle
 from ..linalg._layout import cut

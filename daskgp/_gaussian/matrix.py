@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._common.typing import Array
 from .._runtime import Graph, Ref
-from .._typing import Array
 from ..kernels._covariance import Covariance
 
 MOST_JITTER = 1e-8  # Relative to the diagonal. Rounding cannot explain more.

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from .._common.typing import Array
 from .._runtime import require_memory
 from .._scaling import TargetScaling
-from .._typing import Array
 from ..kernels._covariance import Covariance
 from . import eager, lazy
 from .posterior import mirrored

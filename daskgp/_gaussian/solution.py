@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._typing import Array
+from .._common.typing import Array
 from ..linalg._factor import TiledFactor
 from .matrix import TrainingCovariance
 from .trend import Span, TrendFactors

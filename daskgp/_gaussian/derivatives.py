@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from .._jit import compiled
+from .._common.jit import compiled
+from .._common.typing import Array
 from .._runtime import Ref
-from .._typing import Array
 from ..kernels._covariance import Covariance
 from ..linalg import _tiles as tiles
 from ..linalg._window import Window

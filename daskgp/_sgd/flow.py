@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from dask.task_spec import TaskRef
 
-from .backend import INLINE, Backend
-from .graph import Ref, identity
+from .._runtime.backend import INLINE, Backend
+from .._runtime.graph import Ref, identity
 
 _RUNS_PER_RELEASE = 16
 _SITES_PER_TASK = 8

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._inputs import as_floats
-from .._typing import Array
+from .._common.inputs import as_floats
+from .._common.typing import Array
 
 _STEP = 1e-5  # Of a feature's spread, for a callable's central differences.
 

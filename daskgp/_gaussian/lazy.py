@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 lazy import dask.array as da
 
+from .._common.typing import Array
 from .._runtime import LazyGraph, Ref, current_backend
-from .._typing import Array
 from . import eager
 from .posterior import Posterior, batches
 from .quantities import Value

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._typing import Array
+from .._common.typing import Array
 from ..kernels._covariance import Covariance
 from ..linalg._factor import TiledFactor
 from ..linalg._tiles import total

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, validate_data
 lazy import dask.array as da
 lazy import pandas as pd
 
-from ._typing import Array
+from .typing import Array
 
 _TEXT = (
     "text. Convert numbers with pandas.to_numeric, encode categories with "

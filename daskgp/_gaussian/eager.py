@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from .._common.typing import Array
 from .._rowwise import map_rows
 from .._runtime import Graph, Ref
-from .._typing import Array
 from ..linalg._layout import cut
 from ..linalg._tiles import column_squares
 from .matrix import share_rows

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from .._typing import Array
+from .._common.typing import Array
 from ..kernels._covariance import Covariance
 from ..linalg import _blas as blas
 from .trend import Trend

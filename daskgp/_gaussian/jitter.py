@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._typing import Array
+from .._common.typing import Array
 from .matrix import MOST_JITTER, relative_jitters
 from .problem import Evaluation, Problem
 

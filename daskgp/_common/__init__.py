@@ -1,0 +1,1 @@
+"""What every layer uses: checks of inputs and parameters, saved state, compiling."""
