@@ -8,7 +8,7 @@ from distributed import Event, wait
 from daskgp._gaussian.derivatives import _contract
 from daskgp._gaussian.matrix import _lower_tile
 from daskgp._runtime import current_backend, identity
-from daskgp._runtime.blas_threads import one_blas_thread
+from daskgp._runtime.workarounds import one_blas_thread
 from daskgp.kernels._covariance import Covariance
 from daskgp.linalg import _tiles as tiles
 from daskgp.linalg._graphs import Triangle

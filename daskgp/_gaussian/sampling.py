@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 import numpy as np
 
 from .._common.typing import Array
-from .._runtime.blas_threads import one_blas_thread
+from .._runtime.workarounds import one_blas_thread
 from ..linalg import _blas as blas
 from ..linalg._layout import INLINE_ROWS
 from .matrix import relative_jitters

@@ -12,9 +12,9 @@ from dask.system import CPU_COUNT
 lazy from distributed import Client
 
 from .backend import INLINE, Backend
-from .blas_threads import callers_blas_threads
 from .local import Local
 from .resources import running_worker
+from .workarounds import callers_blas_threads
 lazy from .cluster import Cluster
 
 _chosen: ContextVar[Backend | None] = ContextVar("daskgp_backend", default=None)

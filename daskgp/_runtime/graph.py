@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
-from .allocator import reused_memory
-from .blas_threads import one_blas_thread
+from .workarounds import one_blas_thread, reused_memory
 
 # Stands for a value in a task's arguments: the value itself, a reference to an
 # earlier task, or a future.

@@ -7,9 +7,9 @@ from dask.callbacks import Callback
 from dask.task_spec import TaskRef
 
 from .backend import Backend
-from .blas_threads import one_blas_thread
 from .graph import DaskGraph, Graph, Ref
 from .progress import track
+from .workarounds import one_blas_thread
 
 
 class Local(Backend):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._common.typing import Array
-from .._runtime.blas_threads import one_blas_thread
+from .._runtime.workarounds import one_blas_thread
 from .loops import NOTHING
 from .problem import Frame, Moments, Summary, reciprocal
 

@@ -12,7 +12,7 @@ from sklearn import config_context
 from sklearn.gaussian_process.kernels import Kernel
 
 from .._common.typing import Array
-from .._runtime.blas_threads import one_blas_thread
+from .._runtime.workarounds import one_blas_thread
 from ._nodes import Node, Role, Scales, row_dots
 from ._strips import Strip
 

@@ -15,7 +15,7 @@ from numba.extending import get_cython_function_address
 
 from .._common.jit import compiled
 from .._common.typing import Array
-from .._runtime.blas_threads import blas_kernels, one_blas_thread
+from .._runtime.workarounds import blas_kernels, one_blas_thread
 
 # OpenBLAS's triangular routines can run at 25% to 75% of the rate of its matrix product.
 # Halving a triangle until it is this small moves most of their work into products.

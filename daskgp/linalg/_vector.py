@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from .._common.typing import Array
 from .._runtime import current_backend
-from .._runtime.blas_threads import one_blas_thread
+from .._runtime.workarounds import one_blas_thread
 from . import _blas as blas
 
 _THREADED_ROWS = 4000  # With fewer, starting the threads costs what they save.

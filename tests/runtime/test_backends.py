@@ -20,9 +20,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp import plan
 from daskgp._runtime import current_backend, progress
-from daskgp._runtime.allocator import reused_memory
-from daskgp._runtime.blas_threads import one_blas_thread
 from daskgp._runtime.room import Room
+from daskgp._runtime.workarounds import one_blas_thread, reused_memory
 from tests.conftest import local_cluster
 from tests.support import Laplacian, White, ard, close, table
 
