@@ -86,7 +86,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h
 _REUSED = 2**21  # Tiles are larger, and still return at once.
 
 
-def _set(trim: int, mmap: int) -> None:
+def _mallopt(trim: int, mmap: int) -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_TRIM_THRESHOLD, trim)
     libc.mallopt(_M_MMAP_THRESHOLD, mmap)
@@ -106,4 +106,6 @@ def reused_memory() -> AbstractContextManager[None]:
     is_eager = trim.isdigit() and int(trim) < _REUSED
     if not is_eager or "MALLOC_MMAP_THRESHOLD_" in environment:
         return nullcontext()
-    return Hold(lambda: _set(8 * _REUSED, _REUSED), lambda _: _set(int(trim), 2**17))
+    return Hold(
+        lambda: _mallopt(8 * _REUSED, _REUSED), lambda _: _mallopt(int(trim), 2**17)
+    )
