@@ -1,1 +1,1 @@
-"""Benchmarks: run each from the repository root with ``python -m benchmarks.NAME``."""
+"""Run ``python -m benchmarks`` from the repository's root to list the benchmarks."""

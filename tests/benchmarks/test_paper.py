@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from benchmarks import paper, paper_methods, paper_report, published
-from benchmarks.paper_methods import DEFAULT, NAMES, SUBSETS, SVGP
+from benchmarks.paper import _methods, _report, paper, published
+from benchmarks.paper._methods import DEFAULT, NAMES, SUBSETS, SVGP
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp import Subsets, metrics
 from tests.support import close, table
@@ -20,7 +20,7 @@ QUICK = paper.SETTINGS["quick"]
 
 def test_each_budget_is_the_model_that_its_own_fit_gives():
     X, y = table(220)
-    fits = {f.method: f for f in paper_methods.subsets(X, y, X[:9] + 0.1, QUICK, 1)}
+    fits = {f.method: f for f in _methods.subsets(X, y, X[:9] + 0.1, QUICK, 1)}
     start = Subsets(QUICK.subset_sizes, QUICK.subset_repeats)
     for budget, name in SUBSETS.items():
         model = GP(init=start, max_iter=budget, random_state=1).fit(X, y)
@@ -29,7 +29,7 @@ def test_each_budget_is_the_model_that_its_own_fit_gives():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize("method", [paper_methods.svgp, paper_methods.fourier])
+@pytest.mark.parametrize("method", [_methods.svgp, _methods.fourier])
 def test_an_approximation_nears_the_exact_gp_on_easy_data(method):
     pytest.importorskip("gpytorch")
     rng = np.random.default_rng(0)
@@ -71,7 +71,7 @@ def stored(tmp_path):
 
 
 def test_the_report_uses_the_splits_that_every_method_saw(stored, monkeypatch, capsys):
-    assert set(paper_report.stored_fits(stored)["fold"]) == {0, 1}
+    assert set(_report.stored_fits(stored)["fold"]) == {0, 1}
     run(paper, monkeypatch, "full", "--report", "--results", stored.parent)
     text = capsys.readouterr().out
     assert "| protein, 1,000 | 2 | 0.5500, -1.000, 2 |" in text

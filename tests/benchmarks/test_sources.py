@@ -5,8 +5,8 @@ from zipfile import ZipFile
 
 import pytest
 
-from benchmarks import _sources
-from benchmarks._sources import SOURCES, checksum, locate
+from benchmarks.harness import sources
+from benchmarks.harness.sources import SOURCES, checksum, locate
 
 PROTEIN = "protein.csv.gz"
 CASP = b'"RMSD","F1","F2"\n1.5,2.25,3e+02\n4.5,5.5,6\n'
@@ -16,7 +16,7 @@ CONVERTED = b"F1,F2,RMSD\n2.25,300.0,1.5\n5.5,6.0,4.5\n"
 @pytest.fixture(autouse=True)
 def publish(tmp_path, monkeypatch):
     """Hide every real source. Return a function that points one at a local file."""
-    monkeypatch.setattr(_sources, "SOURCES", {})
+    monkeypatch.setattr(sources, "SOURCES", {})
 
     def publish(filename, member, content, expected):
         archive = tmp_path / "archive"
@@ -25,7 +25,7 @@ def publish(tmp_path, monkeypatch):
         else:
             with ZipFile(archive, "w") as zipped:
                 zipped.writestr(member, content)
-        _sources.SOURCES[filename] = SOURCES[filename]._replace(
+        sources.SOURCES[filename] = SOURCES[filename]._replace(
             origin=archive.as_uri(), sha256=checksum(expected)
         )
         return archive
@@ -102,9 +102,9 @@ def test_existing_file_is_not_fetched(publish, folder):
     ],
 )
 def test_unavailable_source_is_named(monkeypatch, folder, filename, error, message):
-    monkeypatch.setattr(_sources, "find_spec", lambda package: None)
+    monkeypatch.setattr(sources, "find_spec", lambda package: None)
     if filename in SOURCES:
-        _sources.SOURCES[filename] = SOURCES[filename]
+        sources.SOURCES[filename] = SOURCES[filename]
     with pytest.raises(error, match=f"{message}.*--data"):
         locate(filename, folder)
 

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-from benchmarks._workers import sent_by_worker
+from benchmarks.harness.workers import sent_by_worker
 
 
 @contextmanager

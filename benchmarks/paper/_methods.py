@@ -18,8 +18,8 @@ from sklearn.cluster import KMeans
 
 from daskgp import DistributedExactGPRegressor, ParallelSGDRegressor, Subsets
 
-from ._data import standardise
-from ._peers import NOISE
+from ..gp._peers import NOISE
+from ..harness.data import standardise
 
 BUDGETS = (0, 3, 7)
 SUBSETS = {budget: f"daskgp, subsets, budget {budget}" for budget in BUDGETS}

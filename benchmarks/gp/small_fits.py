@@ -8,9 +8,9 @@ from sklearn.gaussian_process import kernels as k
 
 from daskgp import DistributedExactGPRegressor
 
-from ._data import load, split
+from ..harness import Run, best_time, options, print_table, print_targets
+from ..harness.data import load, split
 from ._fits import fit_daskgp, fit_sklearn
-from ._harness import Run, best_time, options, print_table, print_targets
 from .learning import DATA
 
 SIZES = [50, 100, 200, 500, 1000, 2000]
@@ -71,7 +71,3 @@ def main():
     print_table(list(row), [[f"{value:.3f}" for value in row.values()]])
     ahead = round(row["ours likelihood"] - row["theirs likelihood"], 2)
     print_targets([*targets, ("co2_monthly: nats ahead", ahead, ">=", 0)])
-
-
-if __name__ == "__main__":
-    main()

@@ -10,7 +10,7 @@ from daskgp._runtime import Backend, Graph
 from daskgp._runtime.choice import running_on
 from daskgp.kernels._covariance import Covariance
 
-from ._peers import sklearn_kernel
+from ..gp._peers import sklearn_kernel
 from ._simulation import Job, simulate
 
 FEATURES = 9

@@ -13,10 +13,10 @@ from daskgp.kernels._covariance import Covariance
 from daskgp.linalg import _tiles as tiles
 from daskgp.linalg._graphs import Triangle
 
-from ._harness import best_time
-from ._peers import sklearn_kernel
+from ..gp._peers import sklearn_kernel
+from ..harness import best_time
+from ..harness.workers import workers
 from ._traced import FEATURES
-from ._workers import workers
 
 _TILE = 1280
 

@@ -11,9 +11,9 @@ from sklearn.preprocessing import StandardScaler
 
 from daskgp import ParallelSGDRegressor
 
-from ._harness import Run, print_table, print_targets
-from ._workers import running, workers
-from .linear_common import as_frame, gaussian, household, parts_option, timed
+from ..harness import Run, print_table, print_targets
+from ..harness.workers import running, workers
+from ._common import as_frame, gaussian, household, parts_option, timed
 
 OURS, SCALED_SGD = "ParallelSGDRegressor", "StandardScaler + SGDRegressor"
 MODELS = {
@@ -163,7 +163,3 @@ def main():
     if "features" in args.parts:
         many_features(run)
     print_targets(targets)
-
-
-if __name__ == "__main__":
-    main()

@@ -12,8 +12,8 @@ import scipy.sparse
 from distributed import wait
 from sklearn.preprocessing import OneHotEncoder
 
-from ._data import locate
-from ._harness import HERE, best_time, options
+from ..harness import HERE, best_time, options
+from ..harness.data import locate
 
 
 def household(folder):

@@ -9,8 +9,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 
 from daskgp import DistributedExactGPRegressor
 
-from ._data import load, split, standardise
-from ._harness import PeakMemory, Run, best_time, options, print_table, print_targets
+from ..harness import PeakMemory, Run, best_time, options, print_table, print_targets
+from ..harness.data import load, split, standardise
 from ._peers import Torch, dask_array_fit, gpy_fixed_fit, gpy_model, sklearn_kernel
 
 ESTIMATORS = {
@@ -191,7 +191,3 @@ def main():
             ),
         ]
     )
-
-
-if __name__ == "__main__":
-    main()

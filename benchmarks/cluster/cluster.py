@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from daskgp import DistributedExactGPRegressor
 from daskgp._gaussian import derivatives
 
-from ._data import load, split, standardise
-from ._harness import PeakMemory, Run, best_time, options, print_table, print_targets
-from ._workers import running
-from .engine import estimator
+from ..gp.engine import estimator
+from ..harness import PeakMemory, Run, best_time, options, print_table, print_targets
+from ..harness.data import load, split, standardise
+from ..harness.workers import running
 
 
 def stages(X, y, pids, gradient=True):
@@ -122,7 +122,3 @@ def main():
         [[k, *(row.get(f, "") for f in fields)] for k, row in rows.items()],
     )
     print_targets(targets)
-
-
-if __name__ == "__main__":
-    main()

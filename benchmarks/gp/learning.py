@@ -8,9 +8,9 @@ from sklearn import datasets
 
 from daskgp import metrics
 
-from ._data import load, split
+from ..harness import Run, options, print_table, print_targets
+from ..harness.data import load, split
 from ._fits import fit_daskgp, fit_gpy, fit_sklearn, one_evaluation
-from ._harness import Run, options, print_table, print_targets
 
 DATA = ["power_plant", "airline_nyc2013", "protein", "kin40k"]
 TEST_ROWS = 1500
@@ -95,7 +95,3 @@ def main():
         ["Data, rows", "Library", "Seconds", "Likelihood", "SMSE", "MSLL"], table
     )
     print_targets(targets)
-
-
-if __name__ == "__main__":
-    main()

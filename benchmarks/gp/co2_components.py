@@ -5,8 +5,8 @@ import numpy as np
 
 from daskgp import DistributedExactGPRegressor
 
-from ._data import load
-from ._harness import HERE, options
+from ..harness import HERE, options
+from ..harness.data import load
 from .small_fits import co2_kernel
 
 
@@ -29,7 +29,3 @@ def main():
     top.set_ylabel("CO2 (ppm)")
     bottom.set_xlabel("year (bands are 95% intervals)")
     figure.savefig(HERE.parent / "docs/images/co2-components.png", dpi=90)
-
-
-if __name__ == "__main__":
-    main()

@@ -61,7 +61,7 @@ def hosts(count, gigabits):
         yield client
 
 
-def move_to_hub(module):
+def move_to_hub():
     """Run this command again beside the bridge and exit, unless it is there already."""
     if os.environ.get(_INSIDE):
         return
@@ -69,7 +69,7 @@ def move_to_hub(module):
         shell(f"{inside} ip link add bridge0 type bridge")
         shell(f"{inside} ip address add {HUB}/24 dev bridge0")
         shell(f"{inside} ip link set bridge0 up")
-        again = [*inside.split(), sys.executable, "-m", module, *sys.argv[1:]]
+        again = [*inside.split(), sys.executable, *sys.orig_argv[1:]]
         sys.exit(subprocess.call(again, env=os.environ | {_INSIDE: "1"}))
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import daskgp
 from daskgp._runtime.resources import free_disk, spill_folder
 
-from ._data import load, split, standardise
-from ._harness import Run, options, print_table, print_targets
+from ..harness import Run, options, print_table, print_targets
+from ..harness.data import load, split, standardise
 from .engine import bare_cholesky, estimator
 
 
@@ -86,7 +86,3 @@ def main():
     case = {"protein": protein, "airline": airline}[args.case]
     row = case(Run(f"large-{args.case}", args), args)
     print_table(list(row), [list(row.values())])
-
-
-if __name__ == "__main__":
-    main()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._sources import locate
+from .sources import locate
 
 __all__ = ["load", "locate", "split", "standardise"]
 

@@ -29,10 +29,10 @@ from threadpoolctl import threadpool_limits
 
 from daskgp import DistributedExactGPRegressor
 
+from ..harness import Run, best_time, options, print_table, print_targets, steady_time
+from ..harness.workers import workers
 from ._fits import sharing
-from ._harness import Run, best_time, options, print_table, print_targets, steady_time
 from ._peers import NOISE, sklearn_kernel
-from ._workers import workers
 
 QUERIES, LOOP, DRAWN = 200, 5, 5000
 CELL_SECONDS = 0.006  # A call runs for about this long, and at least three times.
@@ -440,7 +440,3 @@ def main():
             found += [[n, d, backend, *cell] for cell in row["cells"]]
     targets = report_cells(found, args.worst) if found else []
     print_targets(targets + report_others(run, args.others))
-
-
-if __name__ == "__main__":
-    main()

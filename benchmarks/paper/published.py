@@ -12,8 +12,8 @@ import numpy as np
 
 from daskgp import DistributedExactGPRegressor, metrics
 
-from ._data import load, split
-from ._harness import Run, options, print_table, print_targets
+from ..harness import Run, options, print_table, print_targets
+from ..harness.data import load, split
 
 PUBLISHED = {
     "kin40k": {"rmse": 0.099, "nll": -0.258},
@@ -88,7 +88,3 @@ def main():
     print("\nIn brackets: without the test rows that repeat a training row's inputs.")
     if not args.subsample:
         print_targets(targets)
-
-
-if __name__ == "__main__":
-    main()

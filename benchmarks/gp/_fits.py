@@ -8,8 +8,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 
 from daskgp import DistributedExactGPRegressor
 
-from ._data import standardise
-from ._harness import best_time
+from ..harness import best_time
+from ..harness.data import standardise
 from ._peers import gpy_model, sklearn_kernel
 
 

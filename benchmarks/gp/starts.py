@@ -1,8 +1,8 @@
 """Each start, with budgets of 0, 3 and 7 steps on all the data, and with no budget."""
 
-from ._data import load, split
+from ..harness import Run, options, print_table
+from ..harness.data import load, split
 from ._fits import fit_daskgp
-from ._harness import Run, options, print_table
 
 STARTS = ["local", "subsets", "kernel"]
 BUDGETS = [0, 3, 7, None]
@@ -35,7 +35,3 @@ def main():
     print_table(
         ["Nats below the best", "init", *(f"max_iter={b}" for b in BUDGETS)], table
     )
-
-
-if __name__ == "__main__":
-    main()

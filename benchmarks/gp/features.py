@@ -17,9 +17,7 @@ from sklearn.gaussian_process import kernels as k
 from daskgp import DistributedExactGPRegressor, metrics
 from daskgp.kernels import OnColumns, OnSphere, Periodic
 
-from ._data import load, split, standardise
-from ._fits import sharing
-from ._harness import (
+from ..harness import (
     PeakMemory,
     Run,
     best_time,
@@ -28,6 +26,8 @@ from ._harness import (
     print_targets,
     steady_time,
 )
+from ..harness.data import load, split, standardise
+from ._fits import sharing
 from ._peers import NOISE, Torch, gpy_model, sklearn_kernel
 
 SMALL, PILOT, NEW_ROWS, QUERIES = 500, 3000, 100, 100
@@ -333,7 +333,3 @@ def main():
         targets.append((f"new rows, {large:,}: speed over a fit's", ratio, ">=", 20))
     ratio = calls["grown"] / calls["whole"]
     print_targets([*targets, ("Prediction after 1,000 calls: time", ratio, "<=", 1.1)])
-
-
-if __name__ == "__main__":
-    main()

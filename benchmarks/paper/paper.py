@@ -10,10 +10,10 @@ from pathlib import Path
 
 from daskgp import metrics
 
-from ._data import load, split
-from ._harness import Run, options
-from .paper_methods import METHODS
-from .paper_report import draw, stored_fits, summarise
+from ..harness import Run, options
+from ..harness.data import load, split
+from ._methods import METHODS
+from ._report import draw, stored_fits, summarise
 
 # The paper's test and training sizes. Its flights are of 2008, and ours of New York in
 # 2013. They start at 5,000 here, which leaves a curve when the large sizes are left out.
@@ -100,7 +100,3 @@ def main():
     if args.report:
         draw(stored_fits(path), figures / title)
     summarise(stored_fits(path))
-
-
-if __name__ == "__main__":
-    main()

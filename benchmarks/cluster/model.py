@@ -1,13 +1,13 @@
 """A model of large clusters, from the real task graphs, checked against small runs.
 
-Run ``benchmarks.cluster`` and ``benchmarks.network`` first, for the check.
+Run the benchmarks ``cluster`` and ``network`` first, for the check.
 """
 
 import json
 import math
 
+from ..harness import Run, options, print_table, print_targets
 from ._calibration import calibrate
-from ._harness import Run, options, print_table, print_targets
 from ._simulation import Machine
 from ._traced import model
 
@@ -99,7 +99,3 @@ def main():
     print_table([*header, "Gradient (s)", "Efficiency", "Fullest worker (GB)"], rows)
     target = "Modelled efficiency, 64 workers, 500,000 rows"
     print_targets([(target, efficiency[64, 500_000], ">=", 0.7)])
-
-
-if __name__ == "__main__":
-    main()

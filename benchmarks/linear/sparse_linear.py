@@ -12,10 +12,10 @@ from sklearn.linear_model import Ridge, SGDRegressor
 
 from daskgp import ParallelSGDRegressor
 
-from ._harness import Run, print_table, print_targets
-from ._namespaces import hosts, move_to_hub
-from ._workers import sent_by_worker, workers
-from .linear_common import (
+from ..harness import Run, print_table, print_targets
+from ..harness.namespaces import hosts, move_to_hub
+from ..harness.workers import sent_by_worker, workers
+from ._common import (
     household,
     movielens,
     parts_option,
@@ -243,7 +243,7 @@ def main():
     on_zipf = ["accuracy", "threads", "cluster", "rounds"]
     args = parts_option(__doc__, ["movielens", *on_zipf, "sampling"], ["network"])
     if "network" in args.parts:
-        move_to_hub(__spec__.name)
+        move_to_hub()
     run, targets = Run("sparse_linear", args), []
     if "movielens" in args.parts:
         data = movielens(args.data)
@@ -257,7 +257,3 @@ def main():
         levels(run, "household", *household(args.data), 0.0)
         levels(run, "movielens", *movielens(args.data), ALPHA)
     print_targets(targets)
-
-
-if __name__ == "__main__":
-    main()

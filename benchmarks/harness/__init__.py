@@ -3,6 +3,7 @@
 import argparse
 import json
 import multiprocessing
+import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -10,12 +11,13 @@ from pathlib import Path
 
 import psutil
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1]
 
 
 def options(description):
     """Return a command-line parser with the options that every benchmark takes."""
-    parser = argparse.ArgumentParser(description=description)
+    command = f"python -m benchmarks {sys.argv[0]}"
+    parser = argparse.ArgumentParser(command, description=description)
     parser.add_argument("--data", type=Path, default=HERE / "data", help="data folder")
     parser.add_argument(
         "--results", type=Path, default=HERE / "results", help="where rows are stored"

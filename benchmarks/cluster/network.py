@@ -6,11 +6,11 @@ import dask
 
 from daskgp._gaussian import derivatives
 
-from ._data import load, split, standardise
-from ._harness import Run, best_time, options, print_table
-from ._namespaces import hosts, move_to_hub, traffic
+from ..gp.engine import estimator
+from ..harness import Run, best_time, options, print_table
+from ..harness.data import load, split, standardise
+from ..harness.namespaces import hosts, move_to_hub, traffic
 from .cluster import warm_up
-from .engine import estimator
 
 CASES = [(10_000, 2, None), (10_000, 2, 1.0), (12_000, 4, None)]  # Rows, workers, Gb/s
 
@@ -54,7 +54,7 @@ def copies(count):
 
 def main():
     args = options(__doc__).parse_args()
-    move_to_hub(__spec__.name)
+    move_to_hub()
     run, rows = Run("network", args), []
     X, y, _, _ = split(*map(standardise, load("protein", args.data)), 12_000, 0)
     for n, count, gigabits in CASES:
@@ -63,7 +63,3 @@ def main():
         row = run.measure(label, across_hosts, **data)
         rows.append([label, copies(count), *row.values()])
     print_table(["", "formula", *row], rows)
-
-
-if __name__ == "__main__":
-    main()

@@ -9,9 +9,9 @@ from sklearn.metrics import mean_squared_error
 
 from daskgp import ParallelSGDRegressor
 
-from ._harness import Run, print_table, print_targets
-from ._workers import running
-from .linear_common import household, parts_option, spread, timed
+from ..harness import Run, print_table, print_targets
+from ..harness.workers import running
+from ._common import household, parts_option, spread, timed
 
 COPIES = [1, 2, 3, 4, 5]
 PARTITIONS = [4, 8, 16, 32, 64]
@@ -147,7 +147,3 @@ def main():
     run, (X, y) = Run("linear_scaling", args), household(args.data)
     for name in args.parts:
         parts[name](run, args, X, y)
-
-
-if __name__ == "__main__":
-    main()

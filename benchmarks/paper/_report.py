@@ -6,8 +6,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from ._harness import print_table
-from .paper_methods import DEFAULT, FOURIER, LINEAR, NAMES, SUBSETS, SVGP
+from ..harness import print_table
+from ._methods import DEFAULT, FOURIER, LINEAR, NAMES, SUBSETS, SVGP
 
 TITLES = {
     "power_plant": "Powerplant",
