@@ -170,7 +170,9 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         previous = vars(self).get("_model")
         n_freed = len(previous.problem) if previous else 0
         check_size(X, n_freed)
-        X, y, noise_variance = inputs.materialise(X, y, noise_variance)
+        X, y, noise_variance, _ = inputs.materialise(
+            X=X, y=y, noise_variance=noise_variance, alpha=self.alpha
+        )
         check_size(X, n_freed)  # Dask may only now have counted the rows.
         vectors = self.kernel is None or self.kernel.requires_vector_input
         rows = inputs.as_features(X, vectors=vectors)
@@ -197,7 +199,9 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             raise ValueError(ALPHA_PER_ROW)
         if "_model" not in vars(self):
             return self.fit(X, y, noise_variance)
-        X, y, noise_variance = inputs.materialise(X, y, noise_variance)
+        X, y, noise_variance = inputs.materialise(
+            X=X, y=y, noise_variance=noise_variance
+        )
         rows = self._queries(X)
         with reporting(self.verbose):
             model = extend(

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._common.inputs import materialise
+from ._common.inputs import as_variances
 from ._common.typing import Array
 from ._gaussian.trend import Span, Trend
 from ._scaling import TargetScaling, centre_and_spread, scale_targets
@@ -36,29 +36,12 @@ def _trend(kind: Any, X: Array) -> Trend | None:
     return Trend(kind, np.zeros(0), np.zeros(0))
 
 
-def _as_variances(value: Any, name: str, shape: tuple[int, ...]) -> Array:
-    """Return a variance for each row, in one column or in one for each target."""
-    values = np.asarray(materialise(value)[0])
-    if values.dtype.kind not in "iuf" or not np.all((values >= 0) & (values < np.inf)):
-        raise ValueError(
-            f"{name} is a variance, so it must hold finite numbers that are at least 0."
-        )
-    n = shape[0]
-    if values.shape not in ((), (1,), (n,), (n, 1), shape):
-        raise ValueError(
-            f"{name} must be a scalar or have one entry for each of the {n} rows. "
-            f"Its shape is {values.shape}."
-        )
-    columns = values if values.ndim == 2 else values.reshape(-1, 1)
-    return np.full((n, columns.shape[1]), columns, dtype=np.float64)
-
-
 def with_known(floor: Array, noise_variance: Any, Y: Array, scale: Array) -> Array:
     """Add known noise, which is in y's units, to a floor in the model's."""
     noise = np.full((len(Y), floor.shape[1]), floor)
     if noise_variance is None:
         return noise
-    return noise + _as_variances(noise_variance, "noise_variance", Y.shape) / scale**2
+    return noise + as_variances(noise_variance, "noise_variance", Y.shape) / scale**2
 
 
 def merged(noise: Array) -> Array:
@@ -88,7 +71,7 @@ def observe(
     if parameters.alpha is None:
         floor = np.full((1, 1), _DEFAULT_ALPHA * min(share, 1.0))
     else:
-        floor = _as_variances(parameters.alpha, "alpha", Y.shape)
+        floor = as_variances(parameters.alpha, "alpha", Y.shape)
         if isinstance(parameters.normalize_y, str):
             floor = floor / scaling.scale**2
     noise = merged(with_known(floor, noise_variance, Y, scaling.scale))

@@ -21,7 +21,7 @@ def _columns(**named: Any) -> list[Array]:
     """Return the arrays, checked and all in one shape (n, targets)."""
     arrays = [
         as_floats(values, name, table=False)
-        for name, values in zip(named, materialise(*named.values()), strict=True)
+        for name, values in zip(named, materialise(**named), strict=True)
     ]
     columns = [array.reshape(len(array), -1) for array in arrays]
     if len({array.shape for array in columns}) > 1:
@@ -112,7 +112,7 @@ class _Scorer:
         self.metric, self.level = metric, level
 
     def __call__(self, estimator: Any, X: Any, y: Any) -> float:
-        mean, std, y = with_predictions(estimator, X, y, return_std=True)
+        mean, std, y, _ = with_predictions(estimator, X, y, return_std=True)
         if self.metric == "coverage":
             return -abs(coverage(y, mean, std, self.level) - self.level)
         return -(nlpd if self.metric == "nlpd" else crps)(y, mean, std)

@@ -114,7 +114,7 @@ class PredictionDisplay(_Display):
         ``features`` picks one or two columns, by position or name, and is needed if X
         has more than two. The observations are drawn if y is given. A map takes two axes.
         """
-        X, y = materialise(X, y)
+        X, y = materialise(X=X, y=y)
         rows = as_features(X)
         names = _names(X, rows.shape[1])
         wanted = (
@@ -186,16 +186,15 @@ class CalibrationDisplay(_Display):
         cls, y_true: Any, y_pred: Any, y_std: Any, *, ax: Any = None
     ) -> Self:
         """Draw held-out or leave-one-out predictions."""
-        arrays, levels = materialise(y_true, y_pred, y_std), np.linspace(0.01, 0.99, 50)
-        observed = [
-            coverage(arrays[0], arrays[1], arrays[2], level) for level in levels
-        ]
+        y, mean, std = materialise(y_true=y_true, y_pred=y_pred, y_std=y_std)
+        levels = np.linspace(0.01, 0.99, 50)
+        observed = [coverage(y, mean, std, level) for level in levels]
         return cls(levels, np.array(observed)).plot(ax)
 
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any, y: Any, *, ax: Any = None) -> Self:
         """Draw an estimator's predictions for held-out X and y."""
-        mean, std, y = with_predictions(estimator, X, y, return_std=True)
+        mean, std, y, _ = with_predictions(estimator, X, y, return_std=True)
         return cls.from_predictions(y, mean, std, ax=ax)
 
     def plot(self, ax: Any = None) -> Self:

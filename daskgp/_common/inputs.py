@@ -1,6 +1,7 @@
 """Users' data in: lists, NumPy, pandas and Dask become checked float64 arrays."""
 
 import datetime
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,14 +30,39 @@ def is_lazy(data: Any) -> bool:
     return not isinstance(data, np.ndarray) and dask.is_dask_collection(data)
 
 
-def materialise(*data: Any) -> tuple[Any, ...]:
-    """Compute any Dask collections among the data, together."""
-    if not any(map(is_lazy, data)):
-        return data
-    # Dask warns if DataFrames share a call with other collections.
-    frames = dask.compute(*(d if _is_pandas(d) else None for d in data), traverse=False)
-    others = dask.compute(*(None if _is_pandas(d) else d for d in data), traverse=False)
-    return tuple(o if f is None else f for f, o in zip(frames, others, strict=True))
+def materialise(**named: Any) -> tuple[Any, ...]:
+    """Return data whose rows go together, in memory and fit to be paired by position.
+
+    The keywords are the names that errors use. Dask collections are computed together.
+    """
+    data = tuple(named.values())
+    if any(map(is_lazy, data)):
+        # Dask warns if DataFrames share a call with other collections.
+        frames = dask.compute(
+            *(d if _is_pandas(d) else None for d in data), traverse=False
+        )
+        others = dask.compute(
+            *(None if _is_pandas(d) else d for d in data), traverse=False
+        )
+        data = tuple(o if f is None else f for f, o in zip(frames, others, strict=True))
+    require_same_order(
+        {k: d.index for k, d in zip(named, data, strict=True) if _is_pandas(d)}
+    )
+    return data
+
+
+def require_same_order(indexes: dict[str, pd.Index]) -> None:
+    """Refuse two indexes that have the same labels in different orders."""
+    for (first, a), (second, b) in itertools.combinations(indexes.items(), 2):
+        if len(a) != len(b) or a.equals(b):
+            continue
+        codes = a.append(b).factorize(use_na_sentinel=False)[0].reshape(2, -1)
+        if not np.array_equal(*codes) and np.array_equal(*np.sort(codes)):
+            raise ValueError(
+                f"{first} and {second} have the same index labels in different orders. "
+                f"To pair rows by label, pass {second}.loc[{first}.index], which needs "
+                f"unique labels. To pair them by position, pass {second}.values."
+            )
 
 
 def _is_lazy_table(data: Any) -> bool:
@@ -70,14 +96,17 @@ def shared_partitions(X: Any, *labels: Any) -> tuple[list[Any], list[int]]:
 
 
 def with_predictions(
-    model: Any, X: Any, *labels: Any, **asked: bool
+    model: Any, X: Any, y: Any, sample_weight: Any = None, **asked: bool
 ) -> tuple[Any, ...]:
-    """Return what ``model.predict`` gives and then the labels, in memory and row for row."""
-    if _is_lazy_table(X) and any(map(_is_lazy_table, labels)):
-        X, *computed = materialise(X, *labels)  # In one pass, for one order of rows.
-        labels = tuple(computed)
+    """Return what ``model.predict`` gives, y and the weights, row for row in memory."""
+    if _is_pandas(X) and (_is_pandas(y) or _is_pandas(sample_weight)):
+        # In one pass, for one order of rows.
+        X, y, sample_weight = materialise(X=X, y=y, sample_weight=sample_weight)
     predicted = model.predict(X, **asked)
-    return materialise(*(predicted if asked else [predicted]), *labels)
+    moments = dict(
+        zip(("mean", "std"), predicted if asked else [predicted], strict=False)
+    )
+    return materialise(**moments, y=y, sample_weight=sample_weight)
 
 
 def _where(name: str, column: int, labels: Sequence[Any] | None) -> str:
@@ -246,6 +275,23 @@ def as_targets(y: Any, n_rows: int) -> Array:
             "Give one target for each row of X."
         )
     return y
+
+
+def as_variances(value: Any, name: str, shape: tuple[int, ...]) -> Array:
+    """Return a variance for each row, in one column or in one for each target."""
+    values = np.asarray(materialise(value=value)[0])
+    if values.dtype.kind not in "iuf" or not np.all((values >= 0) & (values < np.inf)):
+        raise ValueError(
+            f"{name} is a variance, so it must hold finite numbers that are at least 0."
+        )
+    n = shape[0]
+    if values.shape not in ((), (1,), (n,), (n, 1), shape):
+        raise ValueError(
+            f"{name} must be a scalar or have one entry for each of the {n} rows. "
+            f"Its shape is {values.shape}."
+        )
+    columns = values if values.ndim == 2 else values.reshape(-1, 1)
+    return np.full((n, columns.shape[1]), columns, dtype=np.float64)
 
 
 def _header(X: Any) -> Any:

@@ -157,11 +157,12 @@ class _Slice:
 def _from_memory(
     X: Any, y: Any, weights: Any, n_partitions: int | None, min_rows: int
 ) -> Chunks:
+    X, y, weights = materialise(X=X, y=y, sample_weight=weights)
     # Tables are converted and checked in their partitions, in parallel.
     is_table = type(X) is np.ndarray or hasattr(X, "iloc")
     if not (is_table and X.ndim == 2 and X.size > 0) or has_sparse_columns(X):
         X = as_matrix(X, min_rows)
-    n_rows, (y, weights) = X.shape[0], materialise(y, weights)
+    n_rows = X.shape[0]
     y, weights = _as_target(y, n_rows), _as_weights(weights, n_rows)
 
     is_small = X.size < 2 * _THREAD_GRAIN
@@ -225,7 +226,7 @@ def _from_dask(X: Any, y: Any, weights: Any) -> Chunks:
             if sizes and lengths and sum(sizes) == sum(lengths):
                 return _chunks_of(values.rechunk({0: lengths}))[0]
         lengths = lengths or dask.compute(*map(dask.delayed(_n_rows), chunks))
-        values = check(*materialise(values), sum(lengths))
+        values = check(*materialise(values=values), sum(lengths))
         return np.split(values, np.cumsum(lengths)[:-1])
 
     labels = (
