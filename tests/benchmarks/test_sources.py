@@ -83,6 +83,14 @@ def test_wrong_download_leaves_no_file(publish, folder, member, content, reason)
     assert not folder.exists()
 
 
+def test_a_git_lfs_pointer_is_named(publish, folder):
+    pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:f7\nsize 9\n"
+    publish("protein_wilson.csv.gz", None, pointer, CONVERTED)
+    with pytest.raises(RuntimeError, match=r"Git LFS pointer.*--data"):
+        locate("protein_wilson.csv.gz", folder)
+    assert not folder.exists()
+
+
 def test_existing_file_is_not_fetched(publish, folder):
     publish(PROTEIN, "CASP.csv", CASP, CONVERTED).unlink()
     with pytest.raises(RuntimeError, match="--data"):
