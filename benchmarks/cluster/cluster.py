@@ -64,9 +64,7 @@ def learning(X, y, place):
 
 
 def main():
-    parser = options(__doc__)
-    parts = ["speed", "spread", "spill", "learning"]
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser = options(__doc__, ["speed", "spread", "spill", "learning"])
     parser.add_argument("--repeats", type=int, default=2, help="of the speed runs")
     args = parser.parse_args()
     run, rows, targets = Run("cluster", args), {}, []

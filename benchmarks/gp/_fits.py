@@ -1,37 +1,14 @@
-"""Whole fits, hyperparameters included, by each library, with held-out predictions."""
+"""Whole fits by daskgp and scikit-learn, with held-out predictions."""
 
-import time
 import warnings
 
-import numpy as np
 from sklearn.gaussian_process import GaussianProcessRegressor
 
 from daskgp import DistributedExactGPRegressor
 
 from ..harness import best_time
-from ..harness.data import standardise
-from ._peers import gpy_model, sklearn_kernel
-
-
-def _in_raw_units(y, mean, std):
-    return {"mean": list(mean * y.std() + y.mean()), "std": list(std * y.std())}
-
-
-def fit_gpy(X, y, X_test):
-    """Fit GPy on standardised data, with its default optimiser."""
-    warnings.simplefilter("ignore")
-    gpy_model(standardise(X[:50]), y[:50])
-    start = time.perf_counter()
-    model = gpy_model(standardise(X), standardise(y))
-    result = model.optimize()
-    seconds = time.perf_counter() - start
-    mean, variance = model.predict(standardise(X_test, X))
-    return {
-        "seconds": seconds,
-        "evaluations": int(result.funct_eval),
-        "likelihood": float(model.log_likelihood()),
-        **_in_raw_units(y, mean[:, 0], np.sqrt(variance[:, 0])),
-    }
+from ..harness.data import in_raw_units, standardise
+from ._peers import sklearn_kernel
 
 
 def _sklearn_style(model, X, y, repeats):
@@ -47,7 +24,7 @@ def fit_sklearn(X, y, X_test, repeats=1):
     warnings.simplefilter("ignore")
     model = GaussianProcessRegressor(sklearn_kernel(X.shape[1]))
     row = _sklearn_style(model, standardise(X), standardise(y), repeats)
-    return row | _in_raw_units(
+    return row | in_raw_units(
         y, *model.predict(standardise(X_test, X), return_std=True)
     )
 

@@ -3,21 +3,51 @@
 import time
 from functools import partial
 
+import dask.array as da
 import numpy as np
 from scipy.linalg.lapack import dpotrf
 from sklearn.gaussian_process import GaussianProcessRegressor
+from threadpoolctl import threadpool_limits
 
 from daskgp import DistributedExactGPRegressor
 
-from ..harness import PeakMemory, Run, best_time, options, print_table, print_targets
+from ..harness import Run, add_peers_option, options, print_table, print_targets
 from ..harness.data import load, split, standardise
-from ._peers import Torch, dask_array_fit, gpy_fixed_fit, gpy_model, sklearn_kernel
+from . import _gpy
+from ._peers import sklearn_kernel
+from ._timers import time_and_peak, time_prediction
+from ._torch import Torch
 
 ESTIMATORS = {
     "daskgp": DistributedExactGPRegressor,
     "scikit-learn": GaussianProcessRegressor,
 }
 TORCH = {"GPyTorch (Cholesky)": True, "GPyTorch (iterative)": False}
+PEERS = ["scikit-learn", "GPy", *TORCH]
+QUERIES = 2000
+# Each part's work, rows, features and peers. Protein has 9 features; any more are noise.
+PARTS = {
+    "fit": ("fit", 10_000, 9, ["dpotrf", *PEERS, "dask.array.linalg"]),
+    "large-fit": ("fit", 20_000, 9, ["dpotrf", "dask.array.linalg"]),
+    "gradient": ("gradient", 6000, 9, PEERS),
+    "large-gradient": ("gradient", 16_000, 9, []),
+    "wide-gradient": ("gradient", 16_000, 100, []),
+    "predict": ("predict", 10_000, 9, PEERS[:3]),
+}
+# The part, our figure, the peer whose own it is set against, and the aim. "At least" is
+# our speed over the peer's; "at most" is our figure over the peer's, or else by itself.
+TARGETS = [
+    ("fit", "seconds", "dpotrf", "<=", 1.3),
+    ("fit", "seconds", "scikit-learn", ">=", 2.5),
+    ("large-fit", "seconds", "dpotrf", "<=", 1.15),
+    ("large-fit", "triangles", None, "<=", 1.25),
+    ("gradient", "seconds", "GPy", ">=", 2.3),
+    ("gradient", "seconds", "scikit-learn", ">=", 6),
+    ("large-gradient", "triangles", None, "<=", 1.6),
+    ("wide-gradient", "triangles", None, "<=", 1.6),
+    ("predict", "mean", "scikit-learn", ">=", 4),
+    ("predict", "std", "scikit-learn", ">=", 1),
+]
 
 
 def bare_cholesky(n, repeats):
@@ -34,6 +64,24 @@ def bare_cholesky(n, repeats):
     return {"seconds": best * (n / size) ** 3}
 
 
+def dask_array_fit(X, y):
+    """Return the weights, from a GP written by hand with ``dask.array.linalg``."""
+    kernel, size = sklearn_kernel(X.shape[1]), min(len(X) // 5, 2000)
+    blocks = [X[start : start + size] for start in range(0, len(X), size)]
+
+    def tile(block_id=None):
+        i, j = block_id
+        if i < j:
+            return np.zeros((size, size))
+        return kernel(blocks[i], None if i == j else blocks[j])
+
+    K = da.map_blocks(tile, chunks=((size,) * len(blocks),) * 2, meta=np.empty((0, 0)))
+    with threadpool_limits(1):
+        L = da.linalg.cholesky(K, lower=True)
+        z = da.linalg.solve_triangular(L, da.from_array(y, chunks=size), lower=True)
+        return da.linalg.solve_triangular(L.T, z).compute()
+
+
 def estimator(library, X, y):
     return ESTIMATORS[library](sklearn_kernel(X.shape[1]), optimizer=None).fit(X, y)
 
@@ -43,8 +91,6 @@ def fit_work(library, X, y):
         return lambda: estimator(library, X, y).log_marginal_likelihood_value_
     if library in TORCH:
         return lambda: Torch(X, y, TORCH[library]).likelihood(gradient=False)
-    if library == "GPy":
-        return lambda: gpy_fixed_fit(X, y)[1]
     return lambda: dask_array_fit(X, y)[0] * np.nan  # It gives no likelihood.
 
 
@@ -52,142 +98,72 @@ def gradient_work(library, X, y):
     if library in ESTIMATORS:
         model = estimator(library, X, y)
         return lambda: model.log_marginal_likelihood(model.kernel_.theta, True)[0]
-    if library in TORCH:
-        return partial(Torch(X, y, TORCH[library]).likelihood, gradient=True)
-    return lambda: gpy_model(X, y).log_likelihood()
+    return partial(Torch(X, y, TORCH[library]).likelihood, gradient=True)
 
 
-def timed(make_work, library, X, y, repeats):
-    """Time the work, and take its peak memory on the first run, in triangles."""
-    make_work(library, X[:1000], y[:1000])()
-    work, values = make_work(library, X, y), []
-    with PeakMemory() as peak:
-        seconds = best_time(lambda: values.append(work()), 1)
-    if repeats > 1:
-        seconds = min(seconds, best_time(work, repeats - 1))
-    triangles = peak.bytes / (4 * len(X) ** 2)
-    return {"seconds": seconds, "triangles": triangles, "likelihood": float(values[0])}
-
-
-def prediction(library, X, y, queries):
+def predict_work(library, X, y):
     if library in ESTIMATORS:
-        predict = estimator(library, X, y).predict
-    elif library in TORCH:
-        predict = Torch(X, y, TORCH[library]).predict
+        return estimator(library, X, y).predict
+    return Torch(X, y, TORCH[library]).predict
+
+
+WORKS = {"fit": fit_work, "gradient": gradient_work, "predict": predict_work}
+GPY_WORKS = {
+    "fit": _gpy.fit_work,
+    "gradient": _gpy.gradient_work,
+    "predict": _gpy.predict_work,
+}
+
+
+def measure(run, part, library, whole, rows=None):
+    """Return one library's row for one part."""
+    work, n, d, _ = PARTS[part]
+    X, y, queries, _ = split(*whole, max(rows or 0, 20_000), QUERIES)
+    n, is_wide = rows or n, d > X.shape[1]
+    extra = np.random.default_rng(0).normal(size=(len(X), d - X.shape[1])) / 10
+    data = {"X": np.hstack([X, extra])[:n], "y": y[:n]}
+    label = f"{part}, n = {n:,}, {library}"
+    repeats = 3 if n <= 10_000 and library in ("daskgp", "dpotrf", "GPy") else 2
+    if library == "dpotrf":
+        return run.measure(label, bare_cholesky, n=n, repeats=repeats)
+    if library == "GPy":
+        data |= {"make_work": GPY_WORKS[work], "environment": _gpy.ENVIRONMENT}
     else:
-        model = gpy_model(X, y)
+        data["make_work"] = partial(WORKS[work], library)
+    if work == "predict":
+        return run.measure(label, time_prediction, **data, queries=queries)
+    return run.measure(label, time_and_peak, **data, repeats=1 if is_wide else repeats)
 
-        def predict(queries, return_std=False):
-            queries = queries.copy()  # GPy would answer the same array from its cache.
-            if return_std:
-                return model.predict(queries)
-            return model.kern.K(queries, X) @ model.posterior.woodbury_vector
 
-    return {
-        "mean": best_time(lambda: predict(queries), 5),
-        "std": best_time(lambda: predict(queries, return_std=True), 3),
-    }
+def targets(rows):
+    """Yield the targets whose figures were measured."""
+    for part, field, peer, sense, aim in TARGETS:
+        if (part, peer or "daskgp") not in rows:
+            continue
+        ours = rows[part, "daskgp"][field]
+        if peer is None:
+            yield f"{part}: {field}", ours, sense, aim
+            continue
+        speed = rows[part, peer][field] / ours
+        kind, ratio = ("speed", speed) if sense == ">=" else ("time", 1 / speed)
+        yield f"{part}, {field}: {kind} over {peer}'s", ratio, sense, aim
 
 
 def main():
-    args = options(__doc__).parse_args()
-    run = Run("engine", args)
-    X, y, queries, _ = split(
-        *map(standardise, load("protein", args.data)), 20_000, 2000
-    )
-    wide = np.hstack([X, np.random.default_rng(0).normal(size=(len(X), 91)) / 10])
-    rows = {}
-
-    def measure(work, n, libraries, X=X):
-        name = (
-            f"{work.__name__.removesuffix('_work')}, n = {n:,}, {X.shape[1]} features"
-        )
-        for library in libraries:
-            repeats = 3 if n <= 10_000 and library in ("daskgp", "dpotrf", "GPy") else 2
-            if library == "dpotrf":
-                row = run.measure(f"dpotrf {n}", bare_cholesky, n=n, repeats=repeats)
-            else:
-                data = {"X": X[:n], "y": y[:n], "repeats": 1 if X is wide else repeats}
-                row = run.measure(
-                    f"{name} {library}", timed, make_work=work, library=library, **data
-                )
-            rows[name, library] = row
-        return {library: rows[name, library] for library in libraries}
-
-    everyone = ["daskgp", "scikit-learn", "GPy", *TORCH]
-    fit10 = measure(fit_work, 10_000, ["dpotrf", *everyone, "dask.array.linalg"])
-    fit20 = measure(fit_work, 20_000, ["dpotrf", "daskgp", "dask.array.linalg"])
-    gradient = measure(gradient_work, 6000, everyone)
-    memory = [
-        measure(gradient_work, 16_000, ["daskgp"], A)["daskgp"] for A in (X, wide)
-    ]
-    data = {"X": X[:10_000], "y": y[:10_000], "queries": queries}
-    predict = {
-        library: run.measure(f"predict {library}", prediction, library=library, **data)
-        for library in everyone[:4]
+    parser = options(__doc__, PARTS)
+    parser.add_argument("--rows", type=int, help="in place of each part's own")
+    add_peers_option(parser)
+    args = parser.parse_args()
+    run, whole = Run("engine", args), [*map(standardise, load("protein", args.data))]
+    rows = {
+        (part, library): measure(run, part, library, whole, args.rows)
+        for part in args.parts
+        for library in ["daskgp", *(PARTS[part][-1] if args.peers else [])]
     }
-
-    print_table(
-        ["Work", "Library", "Seconds", "Peak triangles", "Likelihood"],
-        [
-            [
-                *key,
-                row["seconds"],
-                row.get("triangles", ""),
-                f"{row.get('likelihood', np.nan):.4f}",
-            ]
-            for key, row in rows.items()
-        ],
-    )
-    print_table(
-        ["Predict 2,000 rows, n = 10,000", "Mean (s)", "Mean and std (s)"],
-        [[library, row["mean"], row["std"]] for library, row in predict.items()],
-    )
-
-    def speed(results, peer, field="seconds"):
-        return results[peer][field] / results["daskgp"][field]
-
-    print_targets(
-        [
-            ("Fit, 10,000: time over dpotrf's", 1 / speed(fit10, "dpotrf"), "<=", 1.3),
-            (
-                "Fit, 10,000: speed over scikit-learn's",
-                speed(fit10, "scikit-learn"),
-                ">=",
-                2.5,
-            ),
-            ("Fit, 20,000: time over dpotrf's", 1 / speed(fit20, "dpotrf"), "<=", 1.15),
-            ("Fit, 20,000: triangles", fit20["daskgp"]["triangles"], "<=", 1.25),
-            ("Gradient, 6,000: speed over GPy's", speed(gradient, "GPy"), ">=", 2.3),
-            (
-                "Gradient, 6,000: speed over scikit-learn's",
-                speed(gradient, "scikit-learn"),
-                ">=",
-                6,
-            ),
-            (
-                "Gradient, 16,000, 9 features: triangles",
-                memory[0]["triangles"],
-                "<=",
-                1.6,
-            ),
-            (
-                "Gradient, 16,000, 100 features: triangles",
-                memory[1]["triangles"],
-                "<=",
-                1.6,
-            ),
-            (
-                "Mean: speed over scikit-learn's",
-                speed(predict, "scikit-learn", "mean"),
-                ">=",
-                4,
-            ),
-            (
-                "Std: speed over scikit-learn's",
-                speed(predict, "scikit-learn", "std"),
-                ">=",
-                1,
-            ),
-        ]
-    )
+    table, fields = [], ["seconds", "mean", "std", "triangles"]
+    for key, row in rows.items():
+        likelihood = f"{row['likelihood']:.4f}" if "likelihood" in row else ""
+        table.append([*key, *(row.get(field, "") for field in fields), likelihood])
+    header = ["Seconds", "Mean (s)", "Mean and std (s)", "Peak triangles", "Likelihood"]
+    print_table(["Part", "Library", *header], table)
+    print_targets(targets(rows))

@@ -7,9 +7,7 @@ libraries are also timed at the most that it can. GPy's own fit would not hold t
 
 import copy
 import math
-import warnings
 from functools import cache, partial
-from types import SimpleNamespace
 
 import numpy as np
 from sklearn.gaussian_process import kernels as k
@@ -17,31 +15,20 @@ from sklearn.gaussian_process import kernels as k
 from daskgp import DistributedExactGPRegressor, metrics
 from daskgp.kernels import OnColumns, OnSphere, Periodic
 
-from ..harness import (
-    PeakMemory,
-    Run,
-    best_time,
-    options,
-    print_table,
-    print_targets,
-    steady_time,
-)
+from ..harness import Run, best_time, options, print_table, print_targets
 from ..harness.data import load, split, standardise
+from . import _gpy, _torch
 from ._fits import sharing
-from ._peers import NOISE, Torch, gpy_model, sklearn_kernel
+from ._peers import NEW_ROWS, NOISE, PRIOR_STD, QUERIES, sklearn_kernel
+from ._timers import SMALL, time_features
 
-SMALL, PILOT, NEW_ROWS, QUERIES = 500, 3000, 100, 100
-PRIOR_STD = 2.0  # Of each log length scale.
+PILOT = 3000  # Rows of the run that measures GPyTorch's memory.
 # Rows beyond which one timing of the peer would take minutes.
 SLOW_BEYOND = {"slopes with std": 2000, "MAP fit": 1500, "new rows": 10_000}
 
 
 def fixed(kernel, **parameters):
     return DistributedExactGPRegressor(kernel, optimizer=None, **parameters)
-
-
-def two_terms(n_features):
-    return sklearn_kernel(n_features) + k.RBF(3.0)
 
 
 def log_prior(theta):
@@ -56,7 +43,7 @@ def ours(X, y, n):
     kernel, noise = sklearn_kernel(X.shape[1]), np.linspace(0, 1, n)
     columns = OnColumns(Periodic(1.0, 3.0), [0, 1]) + OnColumns(k.RBF(), [2, 3])
     model = cache(lambda: fixed(kernel).fit(A, b))
-    added = cache(lambda: fixed(two_terms(X.shape[1])).fit(A, b))
+    added = cache(lambda: fixed(kernel + k.RBF(3.0)).fit(A, b))
     smooth = cache(lambda: fixed(k.RBF(3.0), alpha=NOISE).fit(A, b))
     learner = DistributedExactGPRegressor(kernel, log_prior=log_prior)
     sphere, zeros = fixed(OnSphere(k.RBF(100.0)), alpha=NOISE), np.zeros(n)
@@ -80,110 +67,7 @@ def ours(X, y, n):
     }
 
 
-def gpy(X, y, n):
-    import GPy
-    from GPy.inference.latent_function_inference import ExactGaussianInference
-    from GPy.inference.latent_function_inference.posterior import PosteriorExact
-
-    A, b, queries, d = X[:n], y[:n, None], X[-QUERIES:], X.shape[1]
-    matern, rbf = GPy.kern.Matern52(d, ARD=True), GPy.kern.RBF(d, lengthscale=3.0)
-
-    fresh = queries.copy  # GPy would answer the same array from its cache.
-
-    def assembled(model):
-        L = model.fit(A, b).L_.T.compute().T
-        return PosteriorExact(
-            woodbury_chol=L, woodbury_vector=model.alpha_, K=np.empty((0, 0))
-        )
-
-    posterior = cache(lambda: assembled(fixed(two_terms(d))))
-
-    @cache
-    def inverted():
-        """Return what predict_jacobian reads, K^-1 included. It cannot take a Matern."""
-        own = assembled(fixed(k.RBF(3.0), alpha=NOISE))
-        assert own.woodbury_inv is not None
-        return SimpleNamespace(posterior=own, output_dim=1, _predictive_variable=A)
-
-    def leave_one_out():
-        # GPy's fit does not keep K^-1, but its first use does: each run gets a new copy.
-        return ExactGaussianInference().LOO(matern, A, b, None, copy.copy(posterior()))
-
-    def map_fit():
-        model = gpy_model(A, b[:, 0])
-        prior = GPy.priors.LogGaussian(0.0, PRIOR_STD)
-        model.kern.lengthscale.set_prior(prior, warning=False)
-        model.optimize()
-
-    def means():
-        alpha = posterior().woodbury_vector
-        return [part.K(fresh(), A) @ alpha for part in (matern, rbf)]
-
-    return {
-        "MAP fit": (None, map_fit),
-        "leave-one-out": (posterior, leave_one_out),
-        "slopes": (
-            posterior,
-            lambda: matern.gradients_X(posterior().woodbury_vector.T, fresh(), A),
-        ),
-        "slopes with std": (
-            inverted,
-            lambda: GPy.core.GP.predict_jacobian(inverted(), fresh(), rbf),
-        ),
-        "components": (posterior, means),
-        "components with std": (
-            posterior,
-            lambda: [posterior()._raw_predict(p, fresh(), A) for p in (matern, rbf)],
-        ),
-    }
-
-
-def torch(X, y, n):
-    import gpytorch
-    import torch
-    from linear_operator.operators import DiagLinearOperator
-
-    A, b, new, kernels = X[:n], y[:n], slice(n, n + NEW_ROWS), gpytorch.kernels
-    noise, truth = torch.tensor(np.linspace(0, 1, n)), torch.tensor(b)
-
-    def known_noise():
-        peer = Torch(A, b)
-        likelihood = gpytorch.likelihoods.FixedNoiseGaussianLikelihood(NOISE + noise)
-        peer.model.likelihood = likelihood
-        return peer.likelihood(gradient=False)
-
-    def periodic():
-        peer = Torch(A, b)
-        season = kernels.PeriodicKernel(active_dims=[0, 1])
-        peer.model.kernel = (season + kernels.RBFKernel(active_dims=[2, 3])).double()
-        return peer.likelihood(gradient=False)
-
-    def add_rows(peer):
-        with torch.no_grad(), peer.solver():
-            peer.model.get_fantasy_model(torch.tensor(X[new]), torch.tensor(y[new]))
-
-    @cache
-    def fitted():
-        peer = Torch(A, b)
-        peer.predict(X[-2:])
-        add_rows(peer)  # The first call also inverts the factor.
-        return peer
-
-    normal = gpytorch.distributions.MultivariateNormal(
-        0 * truth, DiagLinearOperator((1 + noise) ** 2)
-    )
-    return {
-        "known noise": (None, known_noise),
-        "periodic on columns": (None, periodic),
-        "new rows": (fitted, lambda: add_rows(fitted())),
-        "nlpd": (
-            None,
-            lambda: gpytorch.metrics.negative_log_predictive_density(normal, truth),
-        ),
-    }
-
-
-LIBRARIES = {"daskgp": ours, "GPy": gpy, "GPyTorch": torch}
+LIBRARIES = {"daskgp": ours, "GPy": _gpy.features, "GPyTorch": _torch.features}
 PEERS = {
     "fit": None,
     "known noise": "GPyTorch",
@@ -199,22 +83,6 @@ PEERS = {
     "components with std": "GPy",
     "nlpd": "GPyTorch",
 }
-
-
-def timings(library, names, X, y, n):
-    """Return the seconds of each work, and the peak bytes of them all."""
-    warnings.simplefilter("ignore")
-    small, works = (LIBRARIES[library](X, y, rows) for rows in (100, n))
-    for name in names:
-        small[name][1]()
-    row = {}
-    with PeakMemory() as peak:
-        for name in names:
-            prepare, work = works[name]
-            if prepare:
-                prepare()
-            row[name] = steady_time(work, 0.2 if n <= SMALL else 1.0, longest=2.0)
-    return row | {"bytes": peak.bytes}
 
 
 def one_row_calls(X, y):
@@ -243,8 +111,10 @@ class Table:
     def measure(self, library, names, n):
         """Time some works in one process, and return its peak bytes."""
         label = f"{library}, {n}: {', '.join(names)}"
+        data = {"names": names, "X": self.X, "y": self.y, "n": n}
+        environment = _gpy.ENVIRONMENT if library == "GPy" else None
         row = self.run.measure(
-            label, timings, library=library, names=names, X=self.X, y=self.y, n=n
+            label, time_features, environment, make_works=LIBRARIES[library], **data
         )
         self.seconds |= {(library, name, n): row[name] for name in names}
         return row["bytes"]

@@ -1,13 +1,15 @@
 """The largest fits on one machine: all of protein, and airline beyond memory."""
 
 import resource
+import shutil
+import tempfile
 import time
 from threading import Event, Thread
 
+import dask
 import numpy as np
 
 import daskgp
-from daskgp._runtime.resources import free_disk, spill_folder
 
 from ..harness import Run, options, print_table, print_targets
 from ..harness.data import load, split, standardise
@@ -22,16 +24,22 @@ def residual(model, X, y):
     return float(np.abs(K @ model.alpha_ - y[rows]).max())
 
 
+def free_disk():
+    """Return the free bytes where Dask's workers spill."""
+    folder = dask.config.get("temporary-directory") or tempfile.gettempdir()
+    return shutil.disk_usage(folder).free
+
+
 def fit(X, y, memory=None):
     """Time a fixed fit with no client, in a process that may have ``memory`` bytes."""
     if memory:
         resource.setrlimit(resource.RLIMIT_RSS, (memory, memory))  # Dask reads this.
     planned, done = daskgp.plan(*X.shape, learn=False), Event()
-    free = [free_disk(spill_folder())]
+    free = [free_disk()]
 
     def watch_disk():
         while not done.wait(5):
-            free.append(free_disk(spill_folder()))
+            free.append(free_disk())
 
     Thread(target=watch_disk, daemon=True).start()
     start, cpu = time.perf_counter(), time.process_time()

@@ -2,20 +2,25 @@
 
 import argparse
 import json
-import multiprocessing
 import sys
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
 
+from .processes import call
+
 HERE = Path(__file__).parents[1]
 
 
-def options(description):
-    """Return a command-line parser with the options that every benchmark takes."""
+def options(description, parts=(), on_request=()):
+    """Return a command-line parser with the options that every benchmark takes.
+
+    A benchmark that can be run a part at a time names its ``parts``, and any that run
+    only ``on_request``.
+    """
     command = f"python -m benchmarks {sys.argv[0]}"
     parser = argparse.ArgumentParser(command, description=description)
     parser.add_argument("--data", type=Path, default=HERE / "data", help="data folder")
@@ -25,7 +30,17 @@ def options(description):
     parser.add_argument(
         "--resume", action="store_true", help="keep the rows of an earlier run"
     )
+    if parts:
+        choices = [*parts, *on_request]
+        parser.add_argument("--parts", nargs="+", choices=choices, default=list(parts))
     return parser
+
+
+def add_peers_option(parser):
+    """Let a benchmark's user leave the other libraries out."""
+    parser.add_argument(
+        "--no-peers", dest="peers", action="store_false", help="run only daskgp"
+    )
 
 
 def best_time(work, repeats=3):
@@ -94,12 +109,14 @@ class Run:
         keep = args.resume and self._path.exists()
         self._rows = json.loads(self._path.read_text()) if keep else {}
 
-    def measure(self, label, workload, **arguments):
-        """Return the dictionary that ``workload(**arguments)`` returns."""
+    def measure(self, label, workload, environment=None, **arguments):
+        """Return the dictionary that ``workload(**arguments)`` returns.
+
+        ``environment`` names a peer that needs its own: see ``processes``.
+        """
         if label not in self._rows:
-            context = multiprocessing.get_context("spawn")
-            with ProcessPoolExecutor(1, mp_context=context) as pool:
-                self._rows[label] = pool.submit(_watched, workload, arguments).result()
+            work = partial(_watched, workload, arguments)
+            self._rows[label] = call(work, environment)
             self._path.write_text(json.dumps(self._rows, indent=1))
             scalars = self._rows[label].items()
             print(label, {k: v for k, v in scalars if type(v) is not list}, flush=True)
@@ -125,4 +142,5 @@ def print_targets(targets):
     for name, figure, sense, target in targets:
         met = figure <= target if sense == "<=" else figure >= target
         rows.append([name, figure, f"{sense} {target}", "met" if met else "MISSED"])
-    print_table(["Ratio", "Measured", "Target", ""], rows)
+    if rows:
+        print_table(["Ratio", "Measured", "Target", ""], rows)

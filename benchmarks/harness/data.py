@@ -4,8 +4,6 @@ import numpy as np
 
 from .sources import locate
 
-__all__ = ["load", "locate", "split", "standardise"]
-
 
 def load(name, folder):
     """Return the raw features and target of a data set."""
@@ -24,3 +22,8 @@ def standardise(values, like=None):
     """Centre and scale by the mean and spread of ``like``, or of the values."""
     like = values if like is None else like
     return (values - like.mean(axis=0)) / like.std(axis=0)
+
+
+def in_raw_units(y, mean, std):
+    """Return predictions of standardised targets as a row, in the units of ``y``."""
+    return {"mean": list(mean * y.std() + y.mean()), "std": list(std * y.std())}

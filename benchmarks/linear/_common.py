@@ -1,7 +1,6 @@
 """What the linear benchmarks share: data, places to run, and timing of fits."""
 
 import warnings
-from pathlib import Path
 
 import dask
 import dask.array as da
@@ -12,8 +11,8 @@ import scipy.sparse
 from distributed import wait
 from sklearn.preprocessing import OneHotEncoder
 
-from ..harness import HERE, best_time, options
-from ..harness.data import locate
+from ..harness import best_time
+from ..harness.sources import locate
 
 
 def household(folder):
@@ -68,16 +67,6 @@ def as_frame(X, y, n_partitions):
         features, target = dask.persist(table.drop(columns="y"), table["y"])
     dask.compute(features.size, target.size)
     return features, target
-
-
-def parts_option(description, parts, on_request=()):
-    """Return the options of a benchmark that can be run a part at a time."""
-    parser = options(description)
-    parser.add_argument(
-        "--parts", nargs="+", choices=[*parts, *on_request], default=parts
-    )
-    parser.add_argument("--figures", type=Path, default=HERE.parent / "docs" / "images")
-    return parser.parse_args()
 
 
 def spread(client, array, n_chunks):

@@ -8,12 +8,13 @@ from sklearn.linear_model import LinearRegression, SGDRegressor
 from sklearn.metrics import mean_squared_error
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+lazy from dask_ml import linear_model, preprocessing, wrappers
 
 from daskgp import ParallelSGDRegressor
 
-from ..harness import Run, print_table, print_targets
+from ..harness import Run, options, print_table, print_targets
 from ..harness.workers import running, workers
-from ._common import as_frame, gaussian, household, parts_option, timed
+from ._common import as_frame, gaussian, household, timed
 
 OURS, SCALED_SGD = "ParallelSGDRegressor", "StandardScaler + SGDRegressor"
 MODELS = {
@@ -57,14 +58,13 @@ def numpy_to_cluster(X, y):
 
 
 def incremental(X, y, passes):
-    from dask_ml.preprocessing import StandardScaler
-    from dask_ml.wrappers import Incremental
-
     def fit():
-        scaler = StandardScaler().fit(features.to_dask_array(lengths=True))
+        scaler = preprocessing.StandardScaler().fit(
+            features.to_dask_array(lengths=True)
+        )
         scaled = scaler.transform(features.to_dask_array(lengths=True)).persist()
         labels = target.to_dask_array(lengths=True)
-        model = Incremental(SGDRegressor(random_state=0), random_state=0)
+        model = wrappers.Incremental(SGDRegressor(random_state=0), random_state=0)
         for _ in range(passes):
             model.partial_fit(scaled, labels)
         return make_pipeline(scaler, model.estimator_)
@@ -77,11 +77,9 @@ def incremental(X, y, passes):
 
 
 def dask_ml_linear(X, y, solver):
-    from dask_ml.linear_model import LinearRegression
-
     def fit():
         arrays = (part.to_dask_array(lengths=True) for part in (features, target))
-        return LinearRegression(solver=solver).fit(*arrays)
+        return linear_model.LinearRegression(solver=solver).fit(*arrays)
 
     warnings.simplefilter("ignore")
     with workers(2):
@@ -151,7 +149,7 @@ def many_features(run):
 
 
 def main():
-    args = parts_option(__doc__, ["threads", "cluster", "features"])
+    args = options(__doc__, ["threads", "cluster", "features"]).parse_args()
     run, targets = Run("linear", args), []
     X, y = household(args.data)
     least = mean_squared_error(y, LinearRegression().fit(X, y).predict(X))

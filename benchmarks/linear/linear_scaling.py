@@ -1,6 +1,7 @@
 """ParallelSGDRegressor against rows, workers, partitions and the merge interval."""
 
 from functools import partial
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -9,9 +10,9 @@ from sklearn.metrics import mean_squared_error
 
 from daskgp import ParallelSGDRegressor
 
-from ..harness import Run, print_table, print_targets
+from ..harness import HERE, Run, options, print_table, print_targets
 from ..harness.workers import running
-from ._common import household, parts_option, spread, timed
+from ._common import household, spread, timed
 
 COPIES = [1, 2, 3, 4, 5]
 PARTITIONS = [4, 8, 16, 32, 64]
@@ -143,7 +144,9 @@ def intervals(run, args, X, y):
 
 def main():
     parts = {"scaling": scaling, "intervals": intervals}
-    args = parts_option(__doc__, list(parts))
+    parser = options(__doc__, parts)
+    parser.add_argument("--figures", type=Path, default=HERE.parent / "docs" / "images")
+    args = parser.parse_args()
     run, (X, y) = Run("linear_scaling", args), household(args.data)
     for name in args.parts:
         parts[name](run, args, X, y)

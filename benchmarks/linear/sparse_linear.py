@@ -12,13 +12,12 @@ from sklearn.linear_model import Ridge, SGDRegressor
 
 from daskgp import ParallelSGDRegressor
 
-from ..harness import Run, print_table, print_targets
+from ..harness import Run, options, print_table, print_targets
 from ..harness.namespaces import hosts, move_to_hub
 from ..harness.workers import sent_by_worker, workers
 from ._common import (
     household,
     movielens,
-    parts_option,
     spread,
     timed,
     zipf,
@@ -241,7 +240,9 @@ def levels(run, name, X, y, alpha):
 
 def main():
     on_zipf = ["accuracy", "threads", "cluster", "rounds"]
-    args = parts_option(__doc__, ["movielens", *on_zipf, "sampling"], ["network"])
+    args = options(
+        __doc__, ["movielens", *on_zipf, "sampling"], ["network"]
+    ).parse_args()
     if "network" in args.parts:
         move_to_hub()
     run, targets = Run("sparse_linear", args), []

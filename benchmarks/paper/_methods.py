@@ -15,6 +15,10 @@ from functools import partial
 import numpy as np
 from sklearn.base import clone
 from sklearn.cluster import KMeans
+lazy import gpytorch
+lazy import torch
+lazy from gpytorch import variational
+lazy from linear_operator.utils.errors import NanError, NotPSDError
 
 from daskgp import DistributedExactGPRegressor, ParallelSGDRegressor, Subsets
 
@@ -80,8 +84,6 @@ def linear(X, y, X_test, setting, seed):
 
 def _tuned(method, train, choices, X, y, X_test, steps, seed):
     """Train with each choice, and keep the highest objective. Only its time counts."""
-    import torch
-
     data = standardise(X), standardise(y), standardise(X_test, X)
     train = partial(train, *map(torch.tensor, data), size=round(math.sqrt(len(y))))
     train(choices[0], steps=1, seed=seed)  # PyTorch loads much on first use.
@@ -103,8 +105,6 @@ def _tuned(method, train, choices, X, y, X_test, steps, seed):
 
 
 def _minimise(loss, parameters, steps):
-    import torch
-
     options = {"tolerance_change": 1e-7, "line_search_fn": "strong_wolfe"}
     torch.optim.LBFGS(parameters, max_iter=steps, **options).step(loss)
 
@@ -116,11 +116,6 @@ def _train_svgp(X, y, X_test, rate, size, steps, seed):
     hyperparameters and the inducing points, which start from k-means. That stops tens of
     nats short, so L-BFGS finishes on all the rows.
     """
-    import gpytorch
-    import torch
-    from gpytorch import variational
-    from linear_operator.utils.errors import NanError, NotPSDError
-
     # Under the default softplus, Adam takes thousands of steps to reach a long scale.
     in_logs = partial(gpytorch.constraints.Positive, torch.exp, torch.log)
 
@@ -190,8 +185,6 @@ def _train_fourier(X, y, X_test, length, size, steps, seed):
     The features are a cosine and a sine at each of ``size`` random frequencies. Their
     weights are integrated out exactly, and L-BFGS learns the hyperparameters.
     """
-    import torch
-
     (n, d), rng = X.shape, np.random.default_rng(seed)
     # The spectrum of Matern 5/2 is Student's t with 5 degrees of freedom.
     spectrum = rng.normal(size=(d, size)) / np.sqrt(rng.chisquare(5, size) / 5)
