@@ -352,7 +352,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         vectors = kernel is None or kernel.requires_vector_input
         convert = inputs.lazy_features if inputs.is_lazy(X) else inputs.as_features
         queries = convert(X, vectors=vectors)
-        if vectors or hasattr(X, "columns"):  # Other samples may have any length.
+        if vectors or hasattr(type(X), "columns"):  # Other samples may have any length.
             inputs.require_same_features(self, X)
         return queries
 

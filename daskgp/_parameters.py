@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
+from ._common.inputs import require_unmasked
 from ._common.rules import (
     AUTO,
     COUNT,
@@ -56,6 +57,7 @@ def check_parameters(estimator: Any) -> None:
 
 def check_theta(theta: Any, size: int) -> Array:
     """Return theta as a vector of ``size`` floats."""
+    require_unmasked(theta, "theta")
     theta = np.array(theta, dtype=np.float64).ravel()
     if len(theta) != size or np.isnan(theta).any():
         raise ValueError(

@@ -70,15 +70,14 @@ def msll(y_true: Any, y_pred: Any, y_std: Any, y_train: Any) -> float:
 
     A model that ignores X scores about 0 (Rasmussen and Williams, section 2.5).
     """
-    (y,), (train,) = _columns(y_true=y_true), _columns(y_train=y_train)
+    y, mean, std = _columns(y_true=y_true, y_pred=y_pred, y_std=y_std)
+    (train,) = _columns(y_train=y_train)
     if train.shape[1] != y.shape[1]:
         raise ValueError(
             f"y_train has {train.shape[1]} targets, and y_true {y.shape[1]}."
         )
     trivial = train.mean(axis=0), np.sqrt(_variance(train, "y_train"))
-    return nlpd(y, y_pred, y_std) - nlpd(
-        y, *(np.broadcast_to(v, y.shape) for v in trivial)
-    )
+    return nlpd(y, mean, std) - nlpd(y, *(np.broadcast_to(v, y.shape) for v in trivial))
 
 
 def crps(y_true: Any, y_pred: Any, y_std: Any) -> float:

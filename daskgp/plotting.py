@@ -7,10 +7,17 @@ them, and leaves ``ax_`` and ``figure_`` for further styling. Needs Matplotlib.
 from collections.abc import Sequence
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from ._common.inputs import as_features, as_floats, materialise, with_predictions
+from ._common.inputs import (
+    as_features,
+    as_frame,
+    as_targets,
+    materialise,
+    with_predictions,
+)
 from ._common.typing import Array
 from ._gp import DistributedExactGPRegressor
 from .metrics import _half_width, coverage
@@ -115,8 +122,8 @@ class PredictionDisplay(_Display):
         has more than two. The observations are drawn if y is given. A map takes two axes.
         """
         X, y = materialise(X=X, y=y)
-        rows = as_features(X)
-        names = _names(X, rows.shape[1])
+        rows, frame = as_features(X), as_frame(X)
+        names = _names(frame, rows.shape[1])
         wanted = (
             range(len(names))
             if features is None
@@ -133,14 +140,16 @@ class PredictionDisplay(_Display):
         queries[:, chosen] = np.column_stack(
             [axis.ravel() for axis in np.meshgrid(*grid)]
         )
-        table = type(X)(queries, columns=X.columns) if hasattr(X, "iloc") else queries
+        if frame is not None:
+            columns = dict(zip(frame.columns, queries.T, strict=True))
+            queries = nw.from_dict(columns, backend=frame.implementation).to_native()
         mean, std = (
             values.reshape(*[count] * len(chosen), -1)[..., target]
-            for values in estimator.predict(table, return_std=True)
+            for values in estimator.predict(queries, return_std=True)
         )
         points = None
         if y is not None:
-            observed = as_floats(y, "y", table=False).reshape(len(rows), -1)[:, target]
+            observed = as_targets(y, len(rows)).reshape(len(rows), -1)[:, target]
             points = np.column_stack([rows[:, chosen], observed])
             points = points[:: -(-len(points) // _MOST_POINTS)]
         display = cls(grid, mean, std, [names[f] for f in chosen], points)

@@ -2,10 +2,14 @@ import io
 import subprocess
 import sys
 
+import dask.dataframe as dd
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+from scipy.stats import norm
 
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp import plotting
@@ -87,3 +91,25 @@ def test_the_demo_prints_its_scores_and_saves_a_picture(tmp_path):
     assert float(printed.split("Held-out error: ")[1].split()[0]) < 70
     assert 90 < float(printed.split("cover ")[1].split("%")[0]) < 98
     assert plt.imread(picture).shape[1] > 800
+
+
+@pytest.mark.parametrize("library", [pl.DataFrame, pl.LazyFrame, pa.table])
+def test_a_band_is_the_same_from_any_frame_library(fitted, library):
+    model, X, y = fitted
+    ours, theirs = (
+        plotting.PredictionDisplay.from_estimator(model, rows, y, features=NAMES[2])
+        for rows in (X, library(X))
+    )
+    close(theirs.mean, ours.mean)
+    assert theirs.names == [NAMES[2]]
+
+
+def test_calibration_pairs_the_rows_of_a_shuffled_dask_frame(fitted):
+    model, X, y = fitted
+    frame = dd.from_pandas(X.assign(y=y), npartitions=8).shuffle(NAMES[1])
+    display = plotting.CalibrationDisplay.from_estimator(
+        model, frame[NAMES], frame["y"]
+    )
+    mean, std = model.predict(X, return_std=True)
+    widths = norm.ppf(0.5 + display.levels / 2)[:, None] * std
+    close(display.observed, np.mean(np.abs(y - mean) <= widths, axis=1))

@@ -1,11 +1,11 @@
-"""Users' data in: lists, NumPy, pandas and Dask become checked float64 arrays."""
+"""Users' data in: lists, arrays and frames become checked float64 arrays."""
 
 import datetime
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import dask
+import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
 from sklearn.base import BaseEstimator
@@ -13,8 +13,10 @@ from sklearn.utils.validation import check_array, validate_data
 lazy import dask.array as da
 lazy import pandas as pd
 
+from .pairing import is_lazy, is_lazy_table, is_pandas, materialise
 from .typing import Array
 
+_TIMES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
 _TEXT = (
     "text. Convert numbers with pandas.to_numeric, encode categories with "
     "sklearn.preprocessing.OneHotEncoder, or drop it."
@@ -23,90 +25,6 @@ _DATES = (
     "dates or durations. Convert it to a number, such as "
     "(column - start) / numpy.timedelta64(1, 'D') for days."
 )
-
-
-def is_lazy(data: Any) -> bool:
-    """Say whether the data is a Dask collection."""
-    return not isinstance(data, np.ndarray) and dask.is_dask_collection(data)
-
-
-def materialise(**named: Any) -> tuple[Any, ...]:
-    """Return data whose rows go together, in memory and fit to be paired by position.
-
-    The keywords are the names that errors use. Dask collections are computed together.
-    """
-    data = tuple(named.values())
-    if any(map(is_lazy, data)):
-        # Dask warns if DataFrames share a call with other collections.
-        frames = dask.compute(
-            *(d if _is_pandas(d) else None for d in data), traverse=False
-        )
-        others = dask.compute(
-            *(None if _is_pandas(d) else d for d in data), traverse=False
-        )
-        data = tuple(o if f is None else f for f, o in zip(frames, others, strict=True))
-    require_same_order(
-        {k: d.index for k, d in zip(named, data, strict=True) if _is_pandas(d)}
-    )
-    return data
-
-
-def require_same_order(indexes: dict[str, pd.Index]) -> None:
-    """Refuse two indexes that have the same labels in different orders."""
-    for (first, a), (second, b) in itertools.combinations(indexes.items(), 2):
-        if len(a) != len(b) or a.equals(b):
-            continue
-        codes = a.append(b).factorize(use_na_sentinel=False)[0].reshape(2, -1)
-        if not np.array_equal(*codes) and np.array_equal(*np.sort(codes)):
-            raise ValueError(
-                f"{first} and {second} have the same index labels in different orders. "
-                f"To pair rows by label, pass {second}.loc[{first}.index], which needs "
-                f"unique labels. To pair them by position, pass {second}.values."
-            )
-
-
-def _is_lazy_table(data: Any) -> bool:
-    return is_lazy(data) and _is_pandas(data)
-
-
-def _bundle(*parts: Any) -> tuple[Any, ...]:
-    return parts
-
-
-def shared_partitions(X: Any, *labels: Any) -> tuple[list[Any], list[int]]:
-    """Return delayed tuples of the partitions of a Dask DataFrame and its labels.
-
-    They come from one graph. Optimised apart, each would run its own copy of a merge
-    or shuffle, and the copies can give their rows in different orders. The second
-    list has the positions among ``labels`` of those that follow X in the tuples.
-    """
-    like = [
-        i
-        for i, d in enumerate(labels)
-        if _is_lazy_table(d) and d.npartitions == X.npartitions
-    ]
-    bundles = X.map_partitions(
-        _bundle,
-        *(labels[i] for i in like),
-        meta=(None, object),
-        align_dataframes=False,
-        enforce_metadata=False,
-    )
-    return bundles.to_delayed(), like
-
-
-def with_predictions(
-    model: Any, X: Any, y: Any, sample_weight: Any = None, **asked: bool
-) -> tuple[Any, ...]:
-    """Return what ``model.predict`` gives, y and the weights, row for row in memory."""
-    if _is_pandas(X) and (_is_pandas(y) or _is_pandas(sample_weight)):
-        # In one pass, for one order of rows.
-        X, y, sample_weight = materialise(X=X, y=y, sample_weight=sample_weight)
-    predicted = model.predict(X, **asked)
-    moments = dict(
-        zip(("mean", "std"), predicted if asked else [predicted], strict=False)
-    )
-    return materialise(**moments, y=y, sample_weight=sample_weight)
 
 
 def _where(name: str, column: int, labels: Sequence[Any] | None) -> str:
@@ -126,17 +44,9 @@ def _fault(dtype: Any, values: Any) -> str | None:
         for cls in set(map(type, values)):
             if issubclass(cls, str | bytes):
                 return _TEXT
-            if issubclass(cls, datetime.date | datetime.timedelta | np.datetime64):
-                return _DATES
-            if cls.__name__ == "Period":
+            if issubclass(cls, _TIMES) or cls.__name__ == "Period":
                 return _DATES
     return None
-
-
-def _is_pandas(data: Any) -> bool:
-    return hasattr(data, "iloc") or (
-        hasattr(data, "npartitions") and hasattr(data, "loc")
-    )
 
 
 def _is_plain_pandas(data: Any) -> bool:
@@ -150,7 +60,7 @@ def _is_plain_pandas(data: Any) -> bool:
 def require_numbers(data: Any, name: str) -> None:
     """Raise an error that names the first text or date column, if there is one."""
     labels = None
-    if _is_pandas(data) and data.ndim == 2:
+    if is_pandas(data) and data.ndim == 2:
         labels = list(data.columns)
         columns = [
             (dtype, data.iloc[:, i] if dtype.kind == "O" else None)
@@ -173,11 +83,68 @@ def require_finite(values: Array, name: str, labels: Sequence[Any] | None) -> No
         return
     first = tuple(np.argwhere(~finite)[0])
     where = _where(name, int(first[1]), labels) if values.ndim == 2 else name
-    what = "NaN (a missing value)" if np.isnan(values[first]) else "infinity"
+    what = "NaN (a missing or masked value)" if np.isnan(values[first]) else "infinity"
     raise ValueError(
         f"{where} contains {what}. Drop those rows, or replace the values "
         "(sklearn.impute fills in missing features)."
     )
+
+
+def require_unmasked(data: Any, name: str) -> None:
+    """Refuse masked values, in an array or in a list. Conversions would unmask them."""
+    if isinstance(data, np.ma.MaskedArray):
+        require_finite(np.where(np.ma.getmaskarray(data), np.nan, 0.0), name, None)
+    elif isinstance(data, list | tuple) and not {float, int}.issuperset(
+        map(type, data)
+    ):
+        for row in data:
+            require_unmasked(row, name)
+
+
+def as_frame(data: Any) -> Any:
+    """Return a DataFrame or Series of any library but Dask in Narwhals, or else None."""
+    if isinstance(data, np.ndarray | list | tuple):
+        return None
+    if nw.dependencies.is_polars_lazyframe(data):
+        data = data.collect()
+    frame = nw.from_native(data, allow_series=True, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"The rows of a {type(data)} have no order. Collect it first.")
+    if frame is data and hasattr(data, "schema"):  # Such as an Arrow record batch.
+        return nw.from_arrow(data, backend="pyarrow")
+    return frame if isinstance(frame, nw.DataFrame | nw.Series) else None
+
+
+def _column(column: nw.Series[Any], where: str) -> Array:
+    """Return a column of any library as NumPy's numbers, with NaN for its nulls."""
+    values = column.to_numpy()
+    if column.dtype.is_nested():
+        raise ValueError(f"{where} holds lists or structs. Give each number a column.")
+    require_numbers(values, where)
+    if column.null_count():  # Arrow gives a null category another category's value.
+        values = np.where(column.is_null().to_numpy(), np.nan, values)
+    return values.astype(np.float64) if values.dtype.kind == "O" else values
+
+
+def _as_array(data: Any, name: str) -> tuple[Any, Sequence[Any] | None]:
+    """Return data in memory as an array with no text, dates or masks, and its labels."""
+    if _is_plain_pandas(data):
+        return data.to_numpy(np.float64), getattr(data, "columns", None)
+    if isinstance(frame := as_frame(data), nw.Series):
+        return _column(frame, name), None
+    if frame is not None and (labels := frame.columns):
+        columns = enumerate(frame.iter_columns())
+        return np.column_stack(
+            [_column(c, _where(name, i, labels)) for i, c in columns]
+        ), labels
+    if scipy.sparse.issparse(data):  # scikit-learn has the words for it.
+        return data, None
+    require_unmasked(data, name)
+    values = np.asarray(data)
+    if values.dtype.kind in "SU":  # A list's numbers would pass for text too.
+        values = np.array(data, dtype=object)
+    require_numbers(values, name)
+    return values, None
 
 
 def as_floats(data: Any, name: str, *, table: bool, min_rows: int = 1) -> Array:
@@ -185,9 +152,9 @@ def as_floats(data: Any, name: str, *, table: bool, min_rows: int = 1) -> Array:
 
     A ``table`` has two dimensions; anything else may have one or two.
     """
-    labels = getattr(data, "columns", None)
-    if _is_plain_pandas(data):
-        data = data.to_numpy(np.float64)
+    labels = None
+    if type(data) is not np.ndarray or data.dtype != np.float64:
+        data, labels = _as_array(data, name)
     is_ready = (
         type(data) is np.ndarray
         and data.dtype == np.float64
@@ -195,13 +162,6 @@ def as_floats(data: Any, name: str, *, table: bool, min_rows: int = 1) -> Array:
         and (data.ndim == 2 or (data.ndim == 1 and not table))
     )
     if not is_ready:
-        if isinstance(data, np.ma.MaskedArray):
-            data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
-        if isinstance(data, list | tuple):
-            plain = np.asarray(data)
-            data = np.array(data, dtype=object) if plain.dtype.kind in "SU" else plain
-        if isinstance(data, np.ndarray) or _is_pandas(data):
-            require_numbers(data, name)
         data = check_array(
             data,
             dtype=np.float64,
@@ -218,6 +178,11 @@ def as_features(X: Any, *, vectors: bool = True, min_rows: int = 1) -> Array:
     """Return the rows of X: float64 vectors, or whatever a kernel takes instead."""
     if vectors:
         return as_floats(X, "X", table=True, min_rows=min_rows)
+    require_unmasked(X, "X")
+    if isinstance(frame := as_frame(X), nw.DataFrame):
+        # Polars would give a date the type of the numbers beside it.
+        is_numeric = all(dtype.is_numeric() for dtype in frame.schema.values())
+        X = frame.to_numpy() if is_numeric else np.array(frame.rows(), dtype=object)
     try:
         rows = np.asarray(X)
     except ValueError:  # Sequences of different lengths.
@@ -240,7 +205,7 @@ def joined(old: Array, new: Array) -> Array:
 
 def has_sparse_columns(X: Any) -> bool:
     """Say whether X is a DataFrame with at least one sparse column."""
-    is_table = _is_pandas(X) and X.ndim == 2
+    is_table = is_pandas(X) and X.ndim == 2
     return is_table and any(hasattr(dtype, "fill_value") for dtype in set(X.dtypes))
 
 
@@ -279,7 +244,8 @@ def as_targets(y: Any, n_rows: int) -> Array:
 
 def as_variances(value: Any, name: str, shape: tuple[int, ...]) -> Array:
     """Return a variance for each row, in one column or in one for each target."""
-    values = np.asarray(materialise(value=value)[0])
+    values = _as_array(materialise(value=value)[0], name)[0]
+    values = values.astype(np.float64) if values.dtype.kind == "O" else values
     if values.dtype.kind not in "iuf" or not np.all((values >= 0) & (values < np.inf)):
         raise ValueError(
             f"{name} is a variance, so it must hold finite numbers that are at least 0."
@@ -294,11 +260,36 @@ def as_variances(value: Any, name: str, shape: tuple[int, ...]) -> Array:
     return np.full((n, columns.shape[1]), columns, dtype=np.float64)
 
 
+def with_predictions(
+    model: Any, X: Any, y: Any, sample_weight: Any = None, **asked: bool
+) -> tuple[Any, ...]:
+    """Return what ``model.predict`` gives, y and the weights, as arrays row for row."""
+    given = {"y": y, "sample_weight": sample_weight}
+    if not is_lazy(X) or (is_pandas(X) and any(map(is_lazy_table, given.values()))):
+        X, y, sample_weight = materialise(X=X, **given)
+    elif is_pandas(X) and any(
+        map(is_pandas, given.values())
+    ):  # X may not fit in memory.
+        materialise(X=X.index.to_series(), **given)
+    predicted = model.predict(X, **asked)
+    moments = dict(
+        zip(("mean", "std"), predicted if asked else [predicted], strict=False)
+    )
+    *found, y, weights = materialise(**moments, y=y, sample_weight=sample_weight)
+    if weights is not None:
+        weights = as_floats(weights, "sample_weight", table=False)
+    return *found, as_floats(y, "y", table=False), weights
+
+
 def _header(X: Any) -> Any:
     """Return something with the columns of X, computing nothing."""
-    if not is_lazy(X):
+    if isinstance(X, np.ndarray) or hasattr(X, "to_numpy"):
         return X
-    if _is_pandas(X) and X.ndim == 2:
+    if nw.dependencies.is_polars_lazyframe(X):
+        return X.clear().collect()
+    if not is_lazy(X):
+        return X if (frame := as_frame(X)) is None else frame
+    if is_pandas(X) and X.ndim == 2:
         return pd.DataFrame(columns=X.columns)
     return np.empty((0, *X.shape[1:]))
 
@@ -321,7 +312,7 @@ def require_same_features(model: BaseEstimator, X: Any) -> None:
         is_table = type(header) is np.ndarray and header.ndim == 2
         is_same = is_table and width in (None, header.shape[1])
     else:
-        is_table = _is_pandas(header) and header.ndim == 2
+        is_table = is_pandas(header) and header.ndim == 2
         is_same = is_table and header.columns.tolist() == names.tolist()
     if not is_same:
         validate_data(model, header, skip_check_array=True, reset=False)
@@ -348,7 +339,7 @@ def lazy_features(X: Any, *, vectors: bool = True) -> da.Array:
             )
         require_numbers(X, "X")
     meta = np.empty((0,) * X.ndim, dtype=np.float64 if vectors else object)
-    if _is_pandas(X):
+    if is_pandas(X):
         width = tuple(len(X.columns) for _ in range(X.ndim - 1))
         check = dask.delayed(_checked_block)
         return da.concatenate(

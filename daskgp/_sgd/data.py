@@ -9,6 +9,7 @@ import dask
 import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import column_or_1d
+lazy import pandas as pd
 
 from .._common.inputs import (
     as_features,
@@ -19,10 +20,10 @@ from .._common.inputs import (
     lazy_features,
     materialise,
     require_finite,
-    shared_partitions,
     sparse_table,
     whole_rows,
 )
+from .._common.pairing import is_pandas, require_same_order, shared_partitions
 from .._common.typing import Array
 from .._runtime import INLINE, Backend, Ref, current_backend
 from .dense import DenseRows
@@ -177,12 +178,25 @@ def _from_memory(
     return _summarised(backend, flow.inner(_Slice.rows, slices), flow.sites)
 
 
-def _checked_chunk(chunk: Any, bundled: list[int], *labels: Any) -> Rows:
+def _unbundled(chunk: Any, bundled: list[int], *labels: Any) -> tuple[Any, Any, Any]:
     # Tasks that only unpacked a tuple would be sent to any worker, and the rows too.
     X, *own = chunk if isinstance(chunk, tuple) else (chunk,)
     y, weights = (
         dict(enumerate(labels)) | dict(zip(bundled, own, strict=True))
     ).values()
+    return X, y, weights
+
+
+def _unequal_indexes(*parts: Any) -> dict[str, pd.Index]:
+    """Return a chunk's indexes, unless they are equal and so cannot decide the pairing."""
+    named = zip(("X", "y", "sample_weight"), _unbundled(*parts), strict=True)
+    indexes = {name: d.index for name, d in named if is_pandas(d)}
+    pairs = itertools.pairwise(indexes.values())
+    return {} if all(a.equals(b) for a, b in pairs) else indexes
+
+
+def _checked_chunk(*parts: Any) -> Rows:
+    X, y, weights = _unbundled(*parts)
     n_rows = X.shape[0]
     if len(y) != n_rows:
         raise ValueError(
@@ -226,19 +240,27 @@ def _from_dask(X: Any, y: Any, weights: Any) -> Chunks:
             if sizes and lengths and sum(sizes) == sum(lengths):
                 return _chunks_of(values.rechunk({0: lengths}))[0]
         lengths = lengths or dask.compute(*map(dask.delayed(_n_rows), chunks))
-        values = check(*materialise(values=values), sum(lengths))
-        return np.split(values, np.cumsum(lengths)[:-1])
+        (values,) = materialise(values=values)
+        rows = check(values, sum(lengths))
+        if is_pandas(values):
+            rows = pd.Series(rows, values.index).iloc
+        return [rows[a:b] for a, b in itertools.pairwise(np.cumsum([0, *lengths]))]
 
     labels = (
         aligned(None if i in bundled else values, check)
         for i, (values, check) in enumerate([(y, _as_target), (weights, _as_weights)])
     )
-    checked = dask.delayed(_checked_chunk)
-    delayed = [
-        checked(chunk, bundled, *own)
-        for chunk, *own in zip(chunks, *labels, strict=True)
+    parts = [
+        (chunk, bundled, *own) for chunk, *own in zip(chunks, *labels, strict=True)
     ]
-    return hold(current_backend(), delayed, _summary)
+    delayed = [dask.delayed(_checked_chunk)(*own) for own in parts]
+    is_indexed = sum(map(is_pandas, (X, y, weights))) > 1
+    notes = [dask.delayed(_unequal_indexes)(*own) for own in parts if is_indexed]
+    held, indexes = hold(current_backend(), delayed, _summary, notes)
+    if unequal := list(filter(None, indexes)):
+        first, *others = unequal
+        require_same_order({k: first[k].append([o[k] for o in others]) for k in first})
+    return held
 
 
 def join(*pieces: DenseRows | SparsePiece) -> Rows:

@@ -41,20 +41,24 @@ def _keep_if_small(value: Any, summarise: Callable[[Any], Any], limit: float) ->
 
 
 def hold(
-    backend: Backend, delayed: Sequence[Any], summarise: Callable[[Any], Any]
-) -> Chunks:
-    """Compute delayed values, and hold them for many passes.
+    backend: Backend,
+    delayed: Sequence[Any],
+    summarise: Callable[[Any], Any],
+    notes: Sequence[Any],
+) -> tuple[Chunks, list[Any]]:
+    """Compute delayed values and hold them, and fetch small ``notes`` in the same pass.
 
     A cluster's workers spill what does not fit. The local schedulers cannot, so
     there a value that exceeds its share of memory is computed again for each use.
     """
     if backend.is_cluster:
-        return _hold_on_cluster(backend, delayed, summarise)
+        return _hold_on_cluster(backend, delayed, summarise, notes)
     local = backend if isinstance(backend, Local) else Local(dask.get, 1)
     limit = _MEMORY_SHARE * backend.memory() / len(delayed)
     keep = dask.delayed(_keep_if_small)
-    held = dask.compute(
-        *(keep(chunk, summarise, limit) for chunk in delayed),
+    held, noted = dask.compute(
+        [keep(chunk, summarise, limit) for chunk in delayed],
+        notes,
         scheduler=local.get,
         num_workers=local.n_threads,
     )
@@ -64,16 +68,19 @@ def hold(
         for chunk, (value, _) in zip(delayed, held, strict=True)
     ]
     streamed = any(value is None for value, _ in held)
-    return Chunks(local, refs, [0] * len(refs), [s for _, s in held], streamed)
+    return Chunks(local, refs, [0] * len(refs), [s for _, s in held], streamed), noted
 
 
 def _hold_on_cluster(
-    cluster: Any, delayed: Sequence[Any], summarise: Callable[[Any], Any]
-) -> Chunks:
+    cluster: Any,
+    delayed: Sequence[Any],
+    summarise: Callable[[Any], Any],
+    notes: Sequence[Any],
+) -> tuple[Chunks, list[Any]]:
     client, count = cluster.client, len(delayed)
-    futures = client.compute([*delayed, *map(dask.delayed(summarise), delayed)])
+    futures = client.compute([*delayed, *map(dask.delayed(summarise), delayed), *notes])
     try:
-        refs, summaries = futures[:count], client.gather(futures[count:])
+        refs, small = futures[:count], client.gather(futures[count:])
     except BaseException:
         # The client keeps a task's error, whose traceback would keep these for good.
         for future in futures:
@@ -85,4 +92,6 @@ def _hold_on_cluster(
         next((owner_of[a] for a in holders.get(ref.key, ()) if a in owner_of), i)
         for i, ref in enumerate(refs)
     ]
-    return Chunks(cluster, refs, owners, summaries, spent=futures[count:])
+    return Chunks(cluster, refs, owners, small[:count], spent=futures[count:]), small[
+        count:
+    ]
