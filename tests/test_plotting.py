@@ -113,3 +113,9 @@ def test_calibration_pairs_the_rows_of_a_shuffled_dask_frame(fitted):
     mean, std = model.predict(X, return_std=True)
     widths = norm.ppf(0.5 + display.levels / 2)[:, None] * std
     close(display.observed, np.mean(np.abs(y - mean) <= widths, axis=1))
+
+
+def test_a_band_takes_columns_that_are_numbered():
+    X, y = table(30, d=1)
+    model, draw = GP().fit(X, y), plotting.PredictionDisplay.from_estimator
+    close(draw(model, pd.DataFrame(X)).mean, draw(model, X).mean)

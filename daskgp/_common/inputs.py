@@ -17,36 +17,27 @@ from .pairing import is_lazy, is_lazy_table, is_pandas, materialise
 from .typing import Array
 
 _TIMES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
-_TEXT = (
-    "text. Convert numbers with pandas.to_numeric, encode categories with "
-    "sklearn.preprocessing.OneHotEncoder, or drop it."
-)
-_DATES = (
-    "dates or durations. Convert it to a number, such as "
-    "(column - start) / numpy.timedelta64(1, 'D') for days."
-)
 
 
-def _where(name: str, column: int, labels: Sequence[Any] | None) -> str:
-    return f"Column {column if labels is None else labels[column]!r} of {name}"
+def _where(name: str, column: Any) -> str:
+    return name if column is None else f"Column {column!r} of {name}"
 
 
-def _fault(dtype: Any, values: Any) -> str | None:
-    """Say what keeps a column from being numbers. ``values`` may be lazy."""
+def _require_numbers(dtype: Any, values: Any, where: str) -> None:
+    """Refuse a column of text or dates. Only objects need their values to tell."""
     if hasattr(dtype, "categories"):
-        return _fault(dtype.categories.dtype, dtype.categories)
-    kind = getattr(dtype, "kind", "f")
-    if kind in "mM":
-        return _DATES
-    if kind in "SUT" or getattr(dtype, "type", None) is str:
-        return _TEXT
-    if kind == "O" and not is_lazy(values):
-        for cls in set(map(type, values)):
-            if issubclass(cls, str | bytes):
-                return _TEXT
-            if issubclass(cls, _TIMES) or cls.__name__ == "Period":
-                return _DATES
-    return None
+        dtype, values = dtype.categories.dtype, dtype.categories
+    for cls in {dtype.type, *map(type, values if dtype.kind == "O" else ())}:
+        if issubclass(cls, str | bytes):
+            raise ValueError(
+                f"{where} holds text. Convert numbers with pandas.to_numeric or cast, "
+                "encode categories with sklearn.preprocessing.OneHotEncoder, or drop it."
+            )
+        if issubclass(cls, _TIMES) or cls.__name__ == "Period":
+            raise ValueError(
+                f"{where} holds dates or durations. Convert it to a number, such as "
+                "(column - start).to_numpy() / numpy.timedelta64(1, 'D') for days."
+            )
 
 
 def _is_plain_pandas(data: Any) -> bool:
@@ -57,35 +48,17 @@ def _is_plain_pandas(data: Any) -> bool:
     return all(isinstance(d, np.dtype) and d.kind in "biuf" for d in dtypes)
 
 
-def require_numbers(data: Any, name: str) -> None:
-    """Raise an error that names the first text or date column, if there is one."""
-    labels = None
-    if is_pandas(data) and data.ndim == 2:
-        labels = list(data.columns)
-        columns = [
-            (dtype, data.iloc[:, i] if dtype.kind == "O" else None)
-            for i, dtype in enumerate(data.dtypes)
-        ]
-    elif data.ndim == 2 and data.dtype.kind == "O":
-        columns = [(data.dtype, data[:, i]) for i in range(data.shape[1])]
-    else:
-        columns = [(data.dtype, data if data.ndim == 1 else ())]
-    for i, (dtype, values) in enumerate(columns):
-        if fault := _fault(dtype, values):
-            where = _where(name, i, labels) if data.ndim == 2 else name
-            raise ValueError(f"{where} holds {fault}")
-
-
 def require_finite(values: Array, name: str, labels: Sequence[Any] | None) -> None:
     """Raise an error that names the first column with NaN or infinity, if any."""
     finite = np.isfinite(values)
     if finite.all():
         return
     first = tuple(np.argwhere(~finite)[0])
-    where = _where(name, int(first[1]), labels) if values.ndim == 2 else name
+    if values.ndim == 2:
+        name = _where(name, int(first[1]) if labels is None else labels[first[1]])
     what = "NaN (a missing or masked value)" if np.isnan(values[first]) else "infinity"
     raise ValueError(
-        f"{where} contains {what}. Drop those rows, or replace the values "
+        f"{name} contains {what}. Drop those rows, or replace the values "
         "(sklearn.impute fills in missing features)."
     )
 
@@ -94,9 +67,7 @@ def require_unmasked(data: Any, name: str) -> None:
     """Refuse masked values, in an array or in a list. Conversions would unmask them."""
     if isinstance(data, np.ma.MaskedArray):
         require_finite(np.where(np.ma.getmaskarray(data), np.nan, 0.0), name, None)
-    elif isinstance(data, list | tuple) and not {float, int}.issuperset(
-        map(type, data)
-    ):
+    elif isinstance(data, list | tuple) and set(map(type, data)) - {float, int}:
         for row in data:
             require_unmasked(row, name)
 
@@ -120,7 +91,7 @@ def _column(column: nw.Series[Any], where: str) -> Array:
     values = column.to_numpy()
     if column.dtype.is_nested():
         raise ValueError(f"{where} holds lists or structs. Give each number a column.")
-    require_numbers(values, where)
+    _require_numbers(values.dtype, values, where)
     if column.null_count():  # Arrow gives a null category another category's value.
         values = np.where(column.is_null().to_numpy(), np.nan, values)
     return values.astype(np.float64) if values.dtype.kind == "O" else values
@@ -133,17 +104,19 @@ def _as_array(data: Any, name: str) -> tuple[Any, Sequence[Any] | None]:
     if isinstance(frame := as_frame(data), nw.Series):
         return _column(frame, name), None
     if frame is not None and (labels := frame.columns):
-        columns = enumerate(frame.iter_columns())
-        return np.column_stack(
-            [_column(c, _where(name, i, labels)) for i, c in columns]
-        ), labels
+        columns = [_column(c, _where(name, c.name)) for c in frame.iter_columns()]
+        return np.column_stack(columns), labels
     if scipy.sparse.issparse(data):  # scikit-learn has the words for it.
         return data, None
     require_unmasked(data, name)
     values = np.asarray(data)
     if values.dtype.kind in "SU":  # A list's numbers would pass for text too.
         values = np.array(data, dtype=object)
-    require_numbers(values, name)
+    if values.dtype.kind not in "biuf":
+        for i, column in (
+            enumerate(values.T) if values.ndim == 2 else [(None, values.flat)]
+        ):
+            _require_numbers(values.dtype, column, _where(name, i))
     return values, None
 
 
@@ -211,14 +184,13 @@ def has_sparse_columns(X: Any) -> bool:
 
 def sparse_table(X: Any) -> scipy.sparse.csc_array:
     """Return a DataFrame's checked values, without making its sparse columns dense."""
-    require_numbers(X, "X")
     rows, values = [], []
     for label, column in X.items():
         stored = column.array
         if getattr(stored, "fill_value", None) in (0,):
             own, numbers = stored.sp_index.indices, stored.sp_values.astype(np.float64)
         else:
-            numbers = column.to_numpy(np.float64, na_value=np.nan)
+            numbers = as_features(column.to_frame(label), min_rows=0)[:, 0]
             own = np.flatnonzero(numbers)
             numbers = numbers[own]
         require_finite(numbers[:, None], "X", [label])
@@ -267,14 +239,10 @@ def with_predictions(
     given = {"y": y, "sample_weight": sample_weight}
     if not is_lazy(X) or (is_pandas(X) and any(map(is_lazy_table, given.values()))):
         X, y, sample_weight = materialise(X=X, **given)
-    elif is_pandas(X) and any(
-        map(is_pandas, given.values())
-    ):  # X may not fit in memory.
-        materialise(X=X.index.to_series(), **given)
-    predicted = model.predict(X, **asked)
-    moments = dict(
-        zip(("mean", "std"), predicted if asked else [predicted], strict=False)
-    )
+    elif is_pandas(X) and any(map(is_pandas, given.values())):
+        materialise(X=X.index.to_series(), **given)  # All of X may not fit in memory.
+    made = model.predict(X, **asked)
+    moments = {"mean": made[0], "std": made[1]} if asked else {"mean": made}
     *found, y, weights = materialise(**moments, y=y, sample_weight=sample_weight)
     if weights is not None:
         weights = as_floats(weights, "sample_weight", table=False)
@@ -337,7 +305,8 @@ def lazy_features(X: Any, *, vectors: bool = True) -> da.Array:
                 f"X must have one row per sample and one column per feature, but it "
                 f"has {X.ndim} dimension(s). For a single feature, pass X[:, None]."
             )
-        require_numbers(X, "X")
+        for label, dtype in X.dtypes.items() if is_pandas(X) else [(None, X.dtype)]:
+            _require_numbers(dtype, (), _where("X", label))
     meta = np.empty((0,) * X.ndim, dtype=np.float64 if vectors else object)
     if is_pandas(X):
         width = tuple(len(X.columns) for _ in range(X.ndim - 1))

@@ -16,7 +16,7 @@ def is_lazy(data: Any) -> bool:
 
 def is_pandas(data: Any) -> bool:
     """Say whether the data is a DataFrame or Series of pandas or Dask, with an index."""
-    return hasattr(data, "index") and hasattr(data, "loc")
+    return hasattr(data, "loc") and hasattr(type(data), "dtypes")
 
 
 def is_lazy_table(data: Any) -> bool:
@@ -30,6 +30,8 @@ def materialise(**named: Any) -> tuple[Any, ...]:
     The keywords are the names that errors use. Lazy data is computed in one pass, since
     a join or a shuffle can order its rows anew on each.
     """
+    if all(isinstance(d, np.ndarray | None) for d in named.values()):
+        return tuple(named.values())
     if plans := {k: d for k, d in named.items() if is_polars_lazyframe(d)}:
         named.update(zip(plans, get_polars().collect_all(plans.values()), strict=True))
     for is_due in (is_lazy_table, is_lazy):  # Dask warns if the two share a call.

@@ -127,6 +127,23 @@ def test_targets_weights_and_noise_are_read_as_features_are(library):
                 use(SERIES[library](column))
 
 
+@pytest.mark.parametrize(
+    "labels", [range(3), pd.MultiIndex.from_product([["p"], list("abc")])]
+)
+def test_pandas_columns_need_not_be_named_by_text(model, labels):
+    frame = pd.DataFrame(X, columns=labels, dtype="Float64")
+    close(model.fit(frame, y).predict(frame), model.fit(X, y).predict(X))
+
+
+@pytest.mark.parametrize("series", [pd.Series, pl.Series])
+def test_the_remedy_for_dates_gives_days(series):
+    column = series([DAY, DAY + datetime.timedelta(hours=36)])
+    with pytest.raises(ValueError, match="holds dates") as error:
+        GP().fit(column.to_frame("when"), y[:2])
+    remedy = str(error.value).split("such as ")[1].removesuffix(" for days.")
+    close(eval(remedy, {"column": column, "start": DAY, "numpy": np}), [0, 1.5])
+
+
 class SameDay(k.GenericKernelMixin, k.RBF):
     """A user's kernel on rows of any objects."""
 
