@@ -1,5 +1,6 @@
 """Data-parallel linear regression."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -98,7 +99,7 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
     parameter_management : {"auto", "replicate", "central"}, default="auto"
         How the weights of sparse columns travel. "auto" replicates the frequent
         ones and relocates the others, "replicate" sends all of them everywhere, and
-        "central" pulls and pushes each at a fixed home. The model is the same.
+        "central" pulls and pushes each at a fixed server. The model is the same.
         Dense columns are always replicated.
     sampling : {"auto", "conform", "bounded", "long_term", "local"}, default="auto"
         Where a partition draws rows from. "conform": independently from all rows.
@@ -137,8 +138,8 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
     coef_: Array
     intercept_: Array
     loss_curve_: list[float]
-    _history: _sgd.History
-    _derived = ("_history",)
+    _seen: _sgd.Seen
+    _derived = ("_seen",)
 
     def __init__(
         self,
@@ -226,7 +227,7 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         self
         """
         resume = hasattr(self, "coef_")
-        before = self._history if resume else _sgd.History()
+        before = self._seen if resume else _sgd.Seen()
         solution, fitted = self._solve(X, y, sample_weight, resume, before)
         losses = list(getattr(self, "loss_curve_", ()))
         if solution.losses:
@@ -252,7 +253,8 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
             rows = _sgd.as_matrix(X)
             require_same_features(self, X)
             return rows @ self.coef_ + self.intercept_
-        model = _Line(self.coef_, self.intercept_)
+        # Dask would cut a bare array of weights into chunks.
+        model = partial(_predict, coef=self.coef_, intercept=self.intercept_)
         if has_sparse_columns(X):
             require_same_features(self, X)
             return X.map_partitions(model, meta=np.empty(0), enforce_metadata=False)
@@ -270,12 +272,12 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         return r2_score(y, predictions, sample_weight=weights)
 
     def _solve(
-        self, X: Any, y: Any, weights: Any, resume: bool, before: _sgd.History | None
+        self, X: Any, y: Any, weights: Any, resume: bool, before: _sgd.Seen | None
     ) -> tuple[Any, dict[str, Any]]:
         """Return the solution and the fitted attributes, changing nothing."""
-        settings = self._settings()
+        options = self._options()
         with reporting(self.verbose):
-            data = _sgd.partition(X, y, weights, settings.n_partitions, int(not before))
+            data = _sgd.partition(X, y, weights, options.n_partitions, int(not before))
             start = None
             if resume:
                 require_same_features(self, X)
@@ -285,9 +287,9 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
                 features["feature_names_in_"] = self.feature_names_in_
             if before and not data.refs:
                 start = start or (np.zeros(features["n_features_in_"]), 0.0)
-                solution = _sgd.Solution(*start, history=before)
+                solution = _sgd.LinearFit(*start, seen=before)
             else:
-                solution = _sgd.solve(data, settings, start, before)
+                solution = _sgd.solve(data, options, start, before)
         return solution, features | {
             "coef_": solution.coef,
             "intercept_": np.array([solution.intercept]),
@@ -297,10 +299,10 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
                 parameter_bytes=solution.parameter_bytes,
                 row_bytes=solution.row_bytes,
             ),
-            "_history": solution.history,
+            "_seen": solution.seen,
         }
 
-    def _settings(self) -> _sgd.Settings:
+    def _options(self) -> _sgd.Options:
         if isinstance(self.learning_rate, str) and self.learning_rate == "optimal":
             raise ValueError(
                 "learning_rate='optimal' does not apply here. It shrinks the step as "
@@ -314,7 +316,7 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
                 f"sampling={self.sampling!r} draws rows at random, so it cannot keep "
                 "their order. Use shuffle=True or sampling='local'."
             )
-        return _sgd.Settings(
+        return _sgd.Options(
             alpha=float(self.alpha) if self.penalty else 0.0,
             fit_intercept=bool(self.fit_intercept),
             max_iter=int(self.max_iter),
@@ -332,13 +334,13 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         )
 
     def _essentials(self) -> dict[str, Any]:
-        return {"history": dict(vars(self._history))}
+        return {"history": dict(vars(self._seen))}
 
     def _restore(self, essentials: dict[str, Any]) -> None:
         if "seen" in essentials:
-            self._history = _sgd.History.of_format_1(**essentials["seen"])
+            self._seen = _sgd.Seen.of_format_1(**essentials["seen"])
         else:
-            self._history = _sgd.History(**essentials["history"])
+            self._seen = _sgd.Seen(**essentials["history"])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -346,11 +348,5 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         return tags
 
 
-class _Line:
-    """Predicts for a chunk. Dask would cut a bare array of weights into chunks."""
-
-    def __init__(self, coef: Array, intercept: Array) -> None:
-        self._coef, self._intercept = coef, intercept
-
-    def __call__(self, chunk: Any) -> Array:
-        return _sgd.as_matrix(chunk, min_rows=0) @ self._coef + self._intercept
+def _predict(rows: Any, coef: Array, intercept: Array) -> Array:
+    return _sgd.as_matrix(rows, min_rows=0) @ coef + intercept

@@ -1,18 +1,19 @@
-"""Data-parallel, variance-reduced SGD for least squares. See ``engine``."""
+"""Data-parallel, variance-reduced SGD for least squares. Start at ``solver``."""
 
 from .data import as_matrix, partition
-from .engine import Solution, solve
-from .history import History
+from .engine import LinearFit
 from .policies import POLICIES
-from .problem import Settings
+from .records import Options
 from .sampling import LEVELS
+from .seen import Seen
+from .solver import solve
 
 __all__ = [
     "LEVELS",
     "POLICIES",
-    "History",
-    "Settings",
-    "Solution",
+    "LinearFit",
+    "Options",
+    "Seen",
     "as_matrix",
     "partition",
     "solve",

@@ -2,7 +2,6 @@
 
 import itertools
 import numbers
-from dataclasses import replace
 from typing import Any
 
 import dask
@@ -25,24 +24,13 @@ from .._common.inputs import (
 )
 from .._common.pairing import is_pandas, require_same_order, shared_partitions
 from .._common.typing import Array
-from .._runtime import INLINE, Backend, Ref, current_backend
-from .dense import DenseRows
+from .._runtime import current_backend
+from .block import Block
 from .flow import Flow
-from .loops import NOTHING, fresh, frozen
-from .partitions import Chunks, hold
-from .problem import Summary
-from .sparse import Compressed, SparsePiece, SparseRows
-
-type Rows = DenseRows | SparseRows
-
-# The values that a task must process to repay the cost of scheduling it.
-_THREAD_GRAIN = 250_000
-_CLUSTER_GRAIN = 2_500_000
-
-
-def grain(is_cluster: bool) -> int:
-    """Return the number of values that makes a task worth its overhead."""
-    return _CLUSTER_GRAIN if is_cluster else _THREAD_GRAIN
+from .granularity import place_rows
+from .loops import NOTHING, fresh
+from .partitions import Partitions, Rows, as_rows, hold, join, summarised
+from .sparse import Compressed
 
 
 def as_matrix(X: Any, min_rows: int = 1) -> Any:
@@ -89,19 +77,6 @@ def _as_target(y: Any, n_rows: int) -> Array:
     return y if y.ndim == 1 else column_or_1d(y, warn=True)
 
 
-def _rows(X: Any, y: Array, weights: Array) -> Rows:
-    if not isinstance(X, Compressed):
-        X = as_matrix(X, min_rows=0)
-        if isinstance(X, np.ndarray):
-            return DenseRows(frozen(X), frozen(y), frozen(weights))
-        X = Compressed.of(X)
-    return SparseRows(X, frozen(y), frozen(weights))
-
-
-def _summary(rows: Rows) -> Summary:
-    return rows.summary()
-
-
 def _bounds(n_rows: int, n_partitions: int) -> list[tuple[int, int]]:
     count = max(1, min(n_partitions, n_rows))
     return list(itertools.pairwise(n_rows * i // count for i in range(count + 1)))
@@ -109,7 +84,7 @@ def _bounds(n_rows: int, n_partitions: int) -> list[tuple[int, int]]:
 
 def partition(
     X: Any, y: Any, weights: Any, n_partitions: int | None, min_rows: int = 1
-) -> Chunks:
+) -> Partitions:
     """Return the partitions that hold rows of some weight, with their summaries.
 
     With ``min_rows=0`` there may be none.
@@ -127,18 +102,12 @@ def partition(
         chunks = _from_memory(X, y, weights, n_partitions, min_rows)
     if min_rows and not any(summary.target.n_rows for summary in chunks.summaries):
         raise ValueError("X has no rows, and fitting needs at least one.")
-    used = [
-        i for i, summary in enumerate(chunks.summaries) if summary.target.weight > 0
-    ]
-    if min_rows and not used:
+    chunks = chunks.with_weight()
+    if min_rows and not chunks.refs:
         raise ValueError(
             "Every sample_weight is zero. Give some row a positive weight."
         )
-    refs, owners, summaries = (
-        [items[i] for i in used]
-        for items in (chunks.refs, chunks.owners, chunks.summaries)
-    )
-    return replace(chunks, refs=refs, owners=owners, summaries=summaries)
+    return chunks
 
 
 class _Slice:
@@ -152,12 +121,13 @@ class _Slice:
         self._labels = y[first:stop], weights[first:stop]
 
     def rows(self) -> Rows:
-        return _rows(self._X, *self._labels)
+        X = self._X if isinstance(self._X, Compressed) else as_matrix(self._X, 0)
+        return as_rows(X, *self._labels)
 
 
 def _from_memory(
     X: Any, y: Any, weights: Any, n_partitions: int | None, min_rows: int
-) -> Chunks:
+) -> Partitions:
     X, y, weights = materialise(X=X, y=y, sample_weight=weights)
     # Tables are converted and checked in their partitions, in parallel.
     is_table = type(X) is np.ndarray or hasattr(X, "iloc")
@@ -166,16 +136,11 @@ def _from_memory(
     n_rows = X.shape[0]
     y, weights = _as_target(y, n_rows), _as_weights(weights, n_rows)
 
-    is_small = X.size < 2 * _THREAD_GRAIN
-    backend = INLINE if is_small and n_partitions in (None, 1) else current_backend()
-    if n_partitions is None:
-        n_partitions = min(backend.n_threads, X.size // grain(backend.is_cluster))
+    backend, n_partitions = place_rows(X.size, n_rows, n_partitions)
     bounds = _bounds(n_rows, n_partitions)
-    if len(bounds) == 1 and not backend.is_cluster:
-        backend = INLINE
     flow = Flow(backend, range(len(bounds)))
-    slices = [flow.share(_Slice(X, y, weights, *bounds[i]), i) for i in flow.sites]
-    return _summarised(backend, flow.inner(_Slice.rows, slices), flow.sites)
+    slices = [flow.share(_Slice(X, y, weights, *bounds[i]), i) for i in flow.nodes]
+    return summarised(backend, flow.inner(_Slice.rows, slices), flow.nodes)
 
 
 def _unbundled(chunk: Any, bundled: list[int], *labels: Any) -> tuple[Any, Any, Any]:
@@ -203,7 +168,8 @@ def _checked_chunk(*parts: Any) -> Rows:
             f"A chunk of X has {n_rows} rows, and the same chunk of y has {len(y)}. "
             "Take both from one collection, or call compute_chunk_sizes() on them."
         )
-    return _rows(X, _as_target(y, n_rows), _as_weights(weights, n_rows))
+    y, weights = _as_target(y, n_rows), _as_weights(weights, n_rows)
+    return as_rows(as_matrix(X, 0), y, weights)
 
 
 def _n_rows(chunk: Any) -> int:
@@ -219,7 +185,7 @@ def _chunks_of(collection: Any) -> tuple[list[Any], tuple[int, ...] | None]:
     return list(chunks.ravel()), None if np.isnan(lengths).any() else lengths
 
 
-def _from_dask(X: Any, y: Any, weights: Any) -> Chunks:
+def _from_dask(X: Any, y: Any, weights: Any) -> Partitions:
     if X.ndim != 2:
         lazy_features(X)  # Raises the error that says what X should be.
     if y is None:
@@ -256,24 +222,18 @@ def _from_dask(X: Any, y: Any, weights: Any) -> Chunks:
     delayed = [dask.delayed(_checked_chunk)(*own) for own in parts]
     is_indexed = sum(map(is_pandas, (X, y, weights))) > 1
     notes = [dask.delayed(_unequal_indexes)(*own) for own in parts if is_indexed]
-    held, indexes = hold(current_backend(), delayed, _summary, notes)
+    held, indexes = hold(current_backend(), delayed, notes)
     if unequal := list(filter(None, indexes)):
         first, *others = unequal
         require_same_order({k: first[k].append([o[k] for o in others]) for k in first})
     return held
 
 
-def join(*pieces: DenseRows | SparsePiece) -> Rows:
-    """Return the rows of several pieces as one partition."""
-    kind: Any = type(pieces[0])
-    return kind.join(pieces)
-
-
-def _cut(rows: Rows, first: int, stop: int) -> DenseRows | SparsePiece:
+def _cut(rows: Rows, first: int, stop: int) -> Block:
     return rows.take(slice(max(first, 0), stop), labelled=True)
 
 
-def _regroup(chunks: Chunks, n_partitions: int) -> Chunks:
+def _regroup(chunks: Partitions, n_partitions: int) -> Partitions:
     """Cut the rows where they would be cut if they were in memory."""
     edges = [0, *itertools.accumulate(s.target.n_rows for s in chunks.summaries)]
     if edges[-1] == 0:
@@ -286,21 +246,4 @@ def _regroup(chunks: Chunks, n_partitions: int) -> Chunks:
             if low < stop and high > first
         ]
         calls.append(graph.inner(join, *pieces))
-    return _summarised(chunks.backend, calls, list(range(len(calls))), chunks.streamed)
-
-
-def centre_sparse(chunks: Chunks, keys: Array, centre: Array) -> Chunks:
-    """Return sparse partitions less ``centre`` in a few columns."""
-    flow = Flow(chunks.backend, chunks.owners)
-    calls = flow.inner(SparseRows.centred, chunks.refs, keys, centre)
-    return _summarised(chunks.backend, calls, chunks.owners, chunks.streamed)
-
-
-def _summarised(
-    backend: Backend, calls: list[Ref], owners: list[int], streamed: bool = False
-) -> Chunks:
-    """Return the partitions that some calls make. Hold them unless ``streamed``."""
-    flow = Flow(backend, owners)
-    refs = calls if streamed else flow.keep("rows", calls)
-    summaries = flow.run(flow.each("summary", _summary, refs), refs)
-    return Chunks(backend, refs, owners, summaries, streamed)
+    return summarised(chunks.backend, calls, list(range(len(calls))), chunks.streamed)

@@ -1,14 +1,15 @@
 """A partition of dense rows. They are centred and scaled as they are read."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from .._common.jit import compiled
 from .._common.typing import Array
-from .loops import NOTHING, frozen, moments, prefetch
-from .problem import Frame, Moments, Stride, Summary, Survey, reciprocal
+from .block import Block, labels_at
+from .loops import NOTHING, frozen, prefetch, reciprocal
+from .moments import Moments
+from .records import Frame, Round, Snapshot, Summary
 from .resolution import bulk, precision, scatter
 
 _AHEAD = 32  # Rows between a prefetch and its use.
@@ -35,7 +36,9 @@ def _gradient(
 
 
 @compiled(reorder_sums=True)
-def _reach(X: Array, weights: Array, centre: Array, one: float, scale: Array) -> Array:
+def _smoothness(
+    X: Array, weights: Array, centre: Array, one: float, scale: Array
+) -> Array:
     n, d = X.shape
     fourth, second = np.zeros(d + 1), np.zeros(d + 1)
     for i in range(n):
@@ -99,35 +102,20 @@ class DenseRows:
     y: Array
     weights: Array
 
-    @property
-    def nbytes(self) -> int:
-        return self.X.nbytes + self.y.nbytes + self.weights.nbytes
-
     def __sizeof__(self) -> int:
-        return self.nbytes
+        return self.X.nbytes + self.y.nbytes + self.weights.nbytes
 
     def __len__(self) -> int:
         return len(self.X)
 
-    def take(self, rows: Array | slice, labelled: bool = False) -> DenseRows:
+    def take(self, rows: Array | slice, labelled: bool = False) -> Block:
         """Return some rows, with their targets and weights if ``labelled``."""
-        y, weights = (v[rows] if labelled and v.size else NOTHING for v in self._labels)
-        return DenseRows(self.X[rows], y, weights)
-
-    @staticmethod
-    def join(parts: Sequence[DenseRows]) -> DenseRows:
-        """Return the rows of all the parts, in order."""
-        fields = zip(*((part.X, *part._labels) for part in parts), strict=True)
-        return DenseRows(*map(np.concatenate, fields))
-
-    @property
-    def _labels(self) -> tuple[Array, Array]:
-        return frozen(self.y), frozen(self.weights)
+        return Block(self.X[rows], *labels_at(rows, labelled, self.y, self.weights))
 
     def summary(self) -> Summary:
         """Return the moments of the columns and of the target."""
-        target = Moments(*moments(self.y[:, None], self.weights))
-        columns = Moments(*moments(self.X, self.weights))
+        target = Moments.of(self.y[:, None], self.weights)
+        columns = Moments.of(self.X, self.weights)
         return Summary(
             is_sparse=False,
             n_features=self.X.shape[1],
@@ -139,12 +127,14 @@ class DenseRows:
             scatter=scatter(self.X, self.weights, columns.mean),
         )
 
-    def survey(self, frame: Frame, w: Array) -> Survey:
+    def snapshot(self, frame: Frame, w: Array) -> Snapshot:
         """Return the gradient and the error at ``w``, and what limits the step."""
-        X, (y, weights), centre = frozen(self.X), self._labels, frozen(frame.centre)
+        X, y, weights, centre = map(
+            frozen, (self.X, self.y, self.weights, frame.centre)
+        )
         gradient, squares = _gradient(X, y, weights, centre, frame.one, frozen(w))
-        reach = _reach(X, weights, centre, frame.one, reciprocal(frame.mass))
-        return Survey(gradient, squares, reach)
+        smoothness = _smoothness(X, weights, centre, frame.one, reciprocal(frame.gram))
+        return Snapshot(gradient, squares, smoothness)
 
     def curvature(self, frame: Frame, u: Array) -> Array:
         """Return how much a move by ``u`` changes the rows' summed gradient."""
@@ -155,7 +145,7 @@ class DenseRows:
         self,
         frame: Frame,
         order: Array,
-        stride: Stride,
+        round_: Round,
         slope: Array,
         damping: Array,
         start: Array | None,
@@ -163,17 +153,17 @@ class DenseRows:
         """Take one round's steps, and return the average move and the latest one.
 
         ``slope`` is the full gradient and ``damping`` the penalty, both divided by
-        each column's mass. ``start`` is the last round's merged result.
+        each column's mean square. ``start`` is the last round's merged result.
         """
-        size = len(frame.mass)
+        size = len(frame.gram)
         state = np.zeros((2, size))
-        first, stop = stride.span(len(order))
+        first, stop = round_.span(len(order))
         if first == stop:
             return state.ravel()
         if start is not None:
             state.ravel()[:] = start
-        eta = stride.eta / (1.0 + damping)
-        terms = np.array([eta * reciprocal(frame.mass), eta * slope, 1 - eta * damping])
+        eta = round_.eta / (1.0 + damping)
+        terms = np.array([eta * reciprocal(frame.gram), eta * slope, 1 - eta * damping])
         burn_in = int(_BURN_IN * len(order))
         _descend(
             frozen(self.X),
@@ -182,7 +172,7 @@ class DenseRows:
             frame.one,
             terms,
             state,
-            min(stride.batch_size, stop - first),
+            min(round_.batch_size, stop - first),
             burn_in - first,
             1.0 / (len(order) - burn_in),
         )

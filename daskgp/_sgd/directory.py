@@ -1,9 +1,9 @@
 """Where each key lives, and the routes by which its value reaches its users.
 
 The rows of a round are known before it starts, so routes are planned ahead, and
-only values travel along them. Every key has a *home*, which keeps its weight and
-gradient. During an epoch its move is kept by a *holder*: the home, unless the key
-has been relocated. A holder's vector has a slot for each of its home keys, and then
+only values travel along them. Every key has a *server*, the node that keeps its weight
+and gradient. During an epoch its move is kept by a *holder*: the server, unless the key
+has been relocated. A holder's vector has a slot for each key that it serves, and then
 one for each key that its rows use.
 """
 
@@ -16,8 +16,8 @@ from .._common.jit import compiled
 from .._common.typing import Array
 from .loops import fresh, frozen
 
-WHOLE = "whole", 0  # Names the route between the homes and all keys in use.
-HOMEWARD = "homeward", 0  # Names the route that ends an epoch of relocations.
+WHOLE = "whole", 0  # Names the route between the servers and all keys in use.
+TO_SERVERS = "to_servers", 0  # Names the route that ends an epoch of relocations.
 
 
 @dataclass(frozen=True)
@@ -51,25 +51,25 @@ class Routes(dict[tuple[str, int], Links]):
 
 @compiled()
 def _claim(
-    ranks: Array, uses: Array, keys: Array, counts: Array, site: int, n_sites: int
+    ranks: Array, uses: Array, keys: Array, counts: Array, node: int, n_nodes: int
 ) -> None:
-    # The user that comes first after ``key % n_sites`` wins, which spreads the load.
+    # The user that comes first after ``key % n_nodes`` wins, which spreads the load.
     for k, key in enumerate(keys):
-        rank = site - np.int64(np.uint32(key) % np.uint32(n_sites))
-        ranks[key] = min(ranks[key], rank + n_sites * (rank < 0))
+        rank = node - np.int64(np.uint32(key) % np.uint32(n_nodes))
+        ranks[key] = min(ranks[key], rank + n_nodes * (rank < 0))
         uses[key] += counts[k]
 
 
 @compiled()
-def _settle(
-    keys: Array, ranks: Array, slots: Array, n_sites: int, at_users: bool
+def _assign_servers(
+    keys: Array, ranks: Array, slots: Array, n_nodes: int, at_users: bool
 ) -> None:
-    """Turn the keys' ranks into homes, in place, and give each a slot there."""
-    sizes = np.zeros(n_sites, np.int32)
+    """Turn the keys' ranks into servers, in place, and give each a slot there."""
+    sizes = np.zeros(n_nodes, np.int32)
     for key in keys:
-        home = np.uint32(key + ranks[key] * at_users) % np.uint32(n_sites)
-        ranks[key], slots[key] = home, sizes[home]
-        sizes[home] += 1
+        server = np.uint32(key + ranks[key] * at_users) % np.uint32(n_nodes)
+        ranks[key], slots[key] = server, sizes[server]
+        sizes[server] += 1
 
 
 @compiled()
@@ -77,12 +77,12 @@ def _by_holder(
     keys: Array,
     holders: Array,
     slots: Array,
-    n_sites: int,
+    n_nodes: int,
     positions: Array,
     found: Array,
 ) -> Array:
     """Sort keys by holder, into their old positions and slots. Return the groups' ends."""
-    ends = np.zeros(n_sites + 1, np.int64)
+    ends = np.zeros(n_nodes + 1, np.int64)
     for key in keys:
         ends[holders[key] + 1] += 1
     ends = np.cumsum(ends)
@@ -90,15 +90,15 @@ def _by_holder(
         at = ends[holders[key]]
         positions[at], found[at] = k, slots[key]
         ends[holders[key]] += 1
-    return ends[: n_sites - 1]
+    return ends[: n_nodes - 1]
 
 
 class Directory:
-    """The home of every key that is in use, or that starts away from zero.
+    """The server of every key that is in use, or that starts away from zero.
 
     ``usage`` has each partition's keys and their numbers of rows. Without
-    ``hot_from``, homes ignore who uses a key, and nothing relocates. With it, a key's
-    home is one of its users, and keys with fewer rows than that relocate.
+    ``hot_from``, servers ignore who uses a key, and nothing relocates. With it, a key's
+    server is one of its users, and keys with fewer rows than that relocate.
     """
 
     def __init__(
@@ -108,33 +108,35 @@ class Directory:
         hot_from: int | None,
         *usage: tuple[Array, Array],
     ) -> None:
-        self._n_sites, self._relocates = len(usage), hot_from is not None
-        self._homes = fresh(n_keys, np.min_scalar_type(self._n_sites), self._n_sites)
+        self._n_nodes, self._relocates = len(usage), hot_from is not None
+        self._servers = fresh(n_keys, np.min_scalar_type(self._n_nodes), self._n_nodes)
         uses = fresh(n_keys, np.int32, 0)
-        for site, (keys, counts) in enumerate(usage):
+        for node, (keys, counts) in enumerate(usage):
             _claim(
-                self._homes,
+                self._servers,
                 uses,
                 frozen(keys, np.int32),
                 frozen(counts, counts.dtype),
-                site,
-                self._n_sites,
+                node,
+                self._n_nodes,
             )
-        self._homes[extra[self._homes[extra] == self._n_sites]] = 0
+        self._servers[extra[self._servers[extra] == self._n_nodes]] = 0
         self._hot = uses >= hot_from if hot_from else np.zeros(n_keys, bool)
-        keys = np.flatnonzero(self._homes < self._n_sites).astype(np.int32)
+        keys = np.flatnonzero(self._servers < self._n_nodes).astype(np.int32)
         self._slots = uses  # Its memory has been touched already.
-        _settle(keys, self._homes, self._slots, self._n_sites, self._relocates)
-        groups, _ = self._group(keys, self._homes, self._slots)
+        _assign_servers(
+            keys, self._servers, self._slots, self._n_nodes, self._relocates
+        )
+        groups, _ = self._group(keys, self._servers, self._slots)
         self._keys_at = [keys[positions] for positions in groups]
 
     def __sizeof__(self) -> int:
-        arrays = self._homes, self._slots, self._hot, *self._keys_at
+        arrays = self._servers, self._slots, self._hot, *self._keys_at
         return sum(array.nbytes for array in arrays)
 
-    def keys_at(self, site: int) -> Array:
-        """Return the sorted keys whose home is a partition."""
-        return self._keys_at[site]
+    def keys_at(self, node: int) -> Array:
+        """Return the sorted keys whose server is a partition."""
+        return self._keys_at[node]
 
     def hot_keys(self) -> Array:
         """Return the keys that are replicated."""
@@ -142,22 +144,24 @@ class Directory:
 
     def plan(self, *intents: Intent) -> tuple[Routes, ...]:
         """Return each partition's routes for an epoch."""
-        homes = [len(keys) for keys in self._keys_at]
+        servers = [len(keys) for keys in self._keys_at]
         used = [intent.keys for intent in intents]
-        routes = {WHOLE: self._route(used, None, self._homes, self._slots, homes)}
+        routes = {WHOLE: self._route(used, None, self._servers, self._slots, servers)}
         if intents[0].rounds:
-            routes |= self._plan_rounds(intents, homes)
+            routes |= self._plan_rounds(intents, servers)
         return tuple(
-            Routes({name: route[site] for name, route in routes.items()})
-            for site in range(self._n_sites)
+            Routes({name: route[node] for name, route in routes.items()})
+            for node in range(self._n_nodes)
         )
 
     def _plan_rounds(
-        self, intents: Sequence[Intent], homes: list[int]
+        self, intents: Sequence[Intent], servers: list[int]
     ) -> dict[tuple[str, int], list[Links]]:
-        holders, slots = self._homes.copy(), self._slots.copy()
+        holders, slots = self._servers.copy(), self._slots.copy()
         used = [intent.keys for intent in intents]
-        sizes = [n + self._relocates * len(k) for n, k in zip(homes, used, strict=True)]
+        sizes = [
+            n + self._relocates * len(k) for n, k in zip(servers, used, strict=True)
+        ]
         hot = [self._hot[keys] for keys in used]
         replicas = [np.flatnonzero(is_hot).astype(np.int32) for is_hot in hot]
         claimed = np.full(len(holders), -1, np.int32)
@@ -171,19 +175,19 @@ class Directory:
                 routes["pull", r] = self._route(used, active, holders, slots, sizes)
             if self._relocates:
                 # A key stays with a holder that uses it. Else its first user takes it.
-                for site, tail in enumerate(tails):
-                    keys = used[site][tail]
-                    claimed[keys[holders[keys] == site]] = r
-                for site, tail in enumerate(tails):
-                    taken = tail[claimed[used[site][tail]] != r]
-                    keys = used[site][taken]
+                for node, tail in enumerate(tails):
+                    keys = used[node][tail]
+                    claimed[keys[holders[keys] == node]] = r
+                for node, tail in enumerate(tails):
+                    taken = tail[claimed[used[node][tail]] != r]
+                    keys = used[node][taken]
                     holders[keys], slots[keys], claimed[keys] = (
-                        site,
-                        homes[site] + taken,
+                        node,
+                        servers[node] + taken,
                         r,
                     )
             routes["push", r] = self._route(used, active, holders, slots, sizes)
-        routes[HOMEWARD] = self._route(self._keys_at, None, holders, slots, sizes)
+        routes[TO_SERVERS] = self._route(self._keys_at, None, holders, slots, sizes)
         return routes
 
     def _group(
@@ -195,7 +199,7 @@ class Directory:
             frozen(slots, np.int32),
         )
         positions, found = fresh((2, len(keys)), np.int32)
-        ends = _by_holder(*arrays, self._n_sites, positions, found)
+        ends = _by_holder(*arrays, self._n_nodes, positions, found)
         return np.split(positions, ends), np.split(found, ends)
 
     def _route(
@@ -208,12 +212,12 @@ class Directory:
     ) -> list[Links]:
         """Link each partition's active keys, by default all, to their holders."""
         route = [Links(n, len(keys)) for n, keys in zip(sizes, used, strict=True)]
-        for site, keys in enumerate(used):
+        for node, keys in enumerate(used):
             groups, found = self._group(
-                keys if active is None else keys[active[site]], holders, slots
+                keys if active is None else keys[active[node]], holders, slots
             )
-            route[site].as_user = [
-                g if active is None else active[site][g] for g in groups
+            route[node].as_user = [
+                g if active is None else active[node][g] for g in groups
             ]
             for links, held in zip(route, found, strict=True):
                 links.as_holder.append(held)
@@ -225,9 +229,9 @@ def traffic(plan: Sequence[Routes]) -> dict[tuple[str, int], int]:
     return {
         name: sum(
             len(positions)
-            for site, routes in enumerate(plan)
+            for node, routes in enumerate(plan)
             for holder, positions in enumerate(routes[name].as_user)
-            if holder != site
+            if holder != node
         )
         for name in plan[0]
     }

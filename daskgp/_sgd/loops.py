@@ -53,7 +53,7 @@ def fresh(
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """Start loading ``array.flat[index]`` of a C-ordered array into the cache.
 
-    Rows are visited in a random order, which the processor cannot foresee.
+    Rows are vinoded in a random order, which the processor cannot foresee.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -72,25 +72,35 @@ prefetch: Any = intrinsic(_prefetch)
 
 
 @compiled(reorder_sums=True)
-def _moments(X: Array, weights: Array) -> tuple[float, Array, Array]:
-    n, d = X.shape
-    first, second, total = np.zeros(d), np.zeros(d), 0.0
-    # Sums about one of the rows do not cancel, however far the data is from zero.
-    origin = X[np.argmax(weights) if weights.size else 0].copy()
-    for i in range(n):
-        weight = weights[i] if weights.size else 1.0
-        total += weight
-        for j in range(d):
-            z = X[i, j] - origin[j]
-            first[j] += weight * z
-            second[j] += weight * z * z
-    first /= total
-    return total, origin + first, np.maximum(second / total - first * first, 0.0)
+def _dot(a: Array, b: Array) -> float:
+    total = 0.0
+    for j in range(len(a)):
+        total += a[j] * b[j]
+    return total
 
 
-def moments(X: Array, weights: Array) -> tuple[int, float, Array, Array]:
-    """Return the rows' number and weight, and each column's mean and variance."""
-    if len(X) == 0 or (weights.size and not weights.any()):
-        return len(X), 0.0, np.zeros(X.shape[1]), np.zeros(X.shape[1])
-    weight, mean, variance = _moments(frozen(X), frozen(weights))
-    return len(X), weight, mean, variance
+def dot(a: Array, b: Array) -> float:
+    """Return the inner product. BLAS would round by its number of threads."""
+    return _dot(frozen(a), frozen(b))
+
+
+def look_up(keys: Array, known: Array, values: Array) -> Array:
+    """Return the values of sorted ``keys``, along the last axis, and 0 if not known."""
+    found = fresh((*values.shape[:-1], len(keys)), fill=0.0)
+    at = np.searchsorted(keys, known)
+    matches = keys[np.minimum(at, len(keys) - 1)] == known if len(keys) else at < 0
+    found[..., at[matches]] = values[..., matches]
+    return found
+
+
+@compiled()
+def _invert(values: Array, inverses: Array) -> None:
+    for j, value in enumerate(values):
+        inverses[j] = 1.0 / value if value > 1e-300 else 0.0
+
+
+def reciprocal(values: Array) -> Array:
+    """Return 1 / values, and 0 for a value that is too small to have an inverse."""
+    inverses = fresh(len(values))
+    _invert(frozen(values), inverses)
+    return inverses

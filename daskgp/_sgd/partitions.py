@@ -1,29 +1,83 @@
-"""Bringing the chunks of Dask collections into our graphs, where they are."""
+"""Partitions of rows, held at the workers for many passes."""
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
+import numpy as np
+import scipy.sparse
 
+from .._common.typing import Array
 from .._runtime.backend import Backend
 from .._runtime.graph import Ref
 from .._runtime.local import Local
+from .block import Block
+from .dense import DenseRows
+from .flow import Flow
+from .loops import frozen
+from .records import Summary
+from .sparse import Compressed, SparseRows
+
+type Rows = DenseRows | SparseRows
 
 _MEMORY_SHARE = 0.5  # Of the free memory, what chunks may take in this process.
 
 
 @dataclass(frozen=True)
-class Chunks:
-    """Values that tasks can take, with the worker and a small summary of each."""
+class Partitions:
+    """Rows that tasks can take, with the worker and a small summary of each."""
 
     backend: Backend
     refs: list[Ref]
     owners: list[int]
-    summaries: list[Any]
-    streamed: bool = False
+    summaries: list[Summary]
+    streamed: bool = False  # Whether some are computed again for each use.
     spent: Sequence[Ref] = ()  # Releasing these now would delay the next graph.
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.summaries[0].is_sparse
+
+    @property
+    def n_features(self) -> int:
+        return self.summaries[0].n_features
+
+    @property
+    def n_values(self) -> int:
+        return sum(summary.n_values for summary in self.summaries)
+
+    def fetch(self, name: str, function: Callable[..., Any], *args: Any) -> list[Any]:
+        """Return ``function(rows, *args)`` for each partition."""
+        flow = Flow(self.backend, self.owners)
+        return flow.run(flow.each(name, function, self.refs, *args))
+
+    def map(self, function: Callable[..., Any], *args: Any) -> Partitions:
+        """Return the partitions ``function(rows, *args)``."""
+        calls = Flow(self.backend, self.owners).inner(function, self.refs, *args)
+        return summarised(self.backend, calls, self.owners, self.streamed)
+
+    def with_weight(self) -> Partitions:
+        """Return the partitions that hold rows of some weight."""
+        used = [i for i, own in enumerate(self.summaries) if own.target.weight > 0]
+        refs, owners = [self.refs[i] for i in used], [self.owners[i] for i in used]
+        summaries = [self.summaries[i] for i in used]
+        return replace(self, refs=refs, owners=owners, summaries=summaries)
+
+
+def summarised(
+    backend: Backend, calls: list[Ref], owners: list[int], streamed: bool = False
+) -> Partitions:
+    """Return the partitions that some calls make. Hold them unless ``streamed``."""
+    flow = Flow(backend, owners)
+    refs = calls if streamed else flow.keep("rows", calls)
+    summaries = flow.run(flow.each("summary", _summary, refs), refs)
+    return Partitions(backend, refs, owners, summaries, streamed)
+
+
+def _summary(rows: Rows) -> Summary:
+    return rows.summary()
 
 
 class _Recipe:
@@ -36,28 +90,27 @@ class _Recipe:
         return self._chunk.compute(scheduler="synchronous")
 
 
-def _keep_if_small(value: Any, summarise: Callable[[Any], Any], limit: float) -> Any:
-    return value if sys.getsizeof(value) <= limit else None, summarise(value)
+def _keep_if_small(value: Rows, limit: float) -> Any:
+    return value if sys.getsizeof(value) <= limit else None, value.summary()
 
 
 def hold(
     backend: Backend,
     delayed: Sequence[Any],
-    summarise: Callable[[Any], Any],
     notes: Sequence[Any],
-) -> tuple[Chunks, list[Any]]:
+) -> tuple[Partitions, list[Any]]:
     """Compute delayed values and hold them, and fetch small ``notes`` in the same pass.
 
     A cluster's workers spill what does not fit. The local schedulers cannot, so
     there a value that exceeds its share of memory is computed again for each use.
     """
     if backend.is_cluster:
-        return _hold_on_cluster(backend, delayed, summarise, notes)
+        return _hold_on_cluster(backend, delayed, notes)
     local = backend if isinstance(backend, Local) else Local(dask.get, 1)
     limit = _MEMORY_SHARE * backend.memory() / len(delayed)
     keep = dask.delayed(_keep_if_small)
     held, noted = dask.compute(
-        [keep(chunk, summarise, limit) for chunk in delayed],
+        [keep(chunk, limit) for chunk in delayed],
         notes,
         scheduler=local.get,
         num_workers=local.n_threads,
@@ -68,17 +121,17 @@ def hold(
         for chunk, (value, _) in zip(delayed, held, strict=True)
     ]
     streamed = any(value is None for value, _ in held)
-    return Chunks(local, refs, [0] * len(refs), [s for _, s in held], streamed), noted
+    summaries = [summary for _, summary in held]
+    return Partitions(local, refs, [0] * len(refs), summaries, streamed), noted
 
 
 def _hold_on_cluster(
     cluster: Any,
     delayed: Sequence[Any],
-    summarise: Callable[[Any], Any],
     notes: Sequence[Any],
-) -> tuple[Chunks, list[Any]]:
+) -> tuple[Partitions, list[Any]]:
     client, count = cluster.client, len(delayed)
-    futures = client.compute([*delayed, *map(dask.delayed(summarise), delayed), *notes])
+    futures = client.compute([*delayed, *map(dask.delayed(_summary), delayed), *notes])
     try:
         refs, small = futures[:count], client.gather(futures[count:])
     except BaseException:
@@ -92,6 +145,20 @@ def _hold_on_cluster(
         next((owner_of[a] for a in holders.get(ref.key, ()) if a in owner_of), i)
         for i, ref in enumerate(refs)
     ]
-    return Chunks(cluster, refs, owners, small[:count], spent=futures[count:]), small[
-        count:
-    ]
+    held = Partitions(cluster, refs, owners, small[:count], spent=futures[count:])
+    return held, small[count:]
+
+
+def as_rows(X: Any, y: Array, weights: Array) -> Rows:
+    """Return a partition of checked rows: an array, a CSR matrix or its arrays."""
+    if isinstance(X, np.ndarray):
+        return DenseRows(frozen(X), frozen(y), frozen(weights))
+    X = X if isinstance(X, Compressed) else Compressed.of(X)
+    return SparseRows(X, frozen(y), frozen(weights))
+
+
+def join(*blocks: Block) -> Rows:
+    """Return the rows of several blocks as one partition."""
+    X, y, weights = zip(*((b.X, b.y, b.weights) for b in blocks), strict=True)
+    stack = np.concatenate if isinstance(X[0], np.ndarray) else scipy.sparse.vstack
+    return as_rows(stack(X), np.concatenate(y), np.concatenate(weights))

@@ -11,12 +11,13 @@ import numpy as np
 
 from .._common.typing import Array
 from .._runtime.workarounds import one_blas_thread
-from .loops import NOTHING
-from .problem import Frame, Moments, Summary, reciprocal
+from .loops import NOTHING, reciprocal
+from .moments import Moments
+from .records import Frame, Summary
 
 _SAMPLE = 1024  # Rows of each partition.
-_NARROW = 128  # The most columns whose flatness is measured.
-_ASSUMED_FLATNESS = 1e-12  # Columns that agree to six digits.
+_NARROW = 128  # The most columns whose least curvature is measured.
+_ASSUMED_CURVATURE = 1e-12  # Columns that agree to six digits.
 _WHOLE, _SINGLE, _DOUBLE = range(3)  # Each holds the values of those before it.
 _SUMMED = 64 * np.finfo(float).eps  # The error of a mean.
 # Rounding's share of a column's variance. It is larger the farther the mean is from 0.
@@ -68,8 +69,8 @@ def bulk(X: Array, variance: Array, y: Array, y_variance: Array) -> float:
     if len(sample) < 4:
         return 1.0
     with np.errstate(over="ignore", invalid="ignore"):
-        spread = sample[len(sample) * 3 // 4] - sample[len(sample) // 4]
-        shares = spread**2 * reciprocal(np.append(variance, y_variance))
+        iqr = sample[len(sample) * 3 // 4] - sample[len(sample) // 4]
+        shares = iqr**2 * reciprocal(np.append(variance, y_variance))
     return float(np.sort(np.append(shares[shares > 0], [1.0, 1.0]))[1])
 
 
@@ -89,21 +90,21 @@ def _hessian(
     summaries: Sequence[Summary], frame: Frame, alpha: float
 ) -> tuple[Array, Array]:
     """Return the scaled objective's Hessian in the columns that vary, and those."""
-    used = np.flatnonzero(frame.mass[:-1] > 1e-300)
+    used = np.flatnonzero(frame.gram[:-1] > 1e-300)
     weights = np.array([summary.columns.weight for summary in summaries])
     offsets = np.array([summary.columns.mean for summary in summaries]) - frame.centre
     total = sum(s.scatter for s in summaries) + offsets.T * weights @ offsets
     H = total[np.ix_(used, used)] / weights.sum() + alpha * np.eye(len(used))
-    scale = (frame.mass[used] + alpha) ** -0.5
+    scale = (frame.gram[used] + alpha) ** -0.5
     H = scale[:, None] * H * scale
     return H if np.isfinite(H).all() else np.zeros_like(H), used
 
 
-def flatness(summaries: Sequence[Summary], frame: Frame, alpha: float) -> float:
+def least_curvature(summaries: Sequence[Summary], frame: Frame, alpha: float) -> float:
     """Estimate the objective's least curvature on the scaled data, or 0 if too small."""
     if not summaries[0].scatter.size:
         # A row of sentinels leaves the columns differing only in the other rows.
-        return min(_ASSUMED_FLATNESS, *(summary.bulk for summary in summaries))
+        return min(_ASSUMED_CURVATURE, *(summary.bulk for summary in summaries))
     with one_blas_thread():
         H, _ = _hessian(summaries, frame, alpha)
         least = np.linalg.eigvalsh(H).min(initial=1.0)
@@ -111,16 +112,16 @@ def flatness(summaries: Sequence[Summary], frame: Frame, alpha: float) -> float:
 
 
 def rounding(
-    summaries: Sequence[Summary], frame: Frame, columns: Moments, mass: Array
+    summaries: Sequence[Summary], frame: Frame, columns: Moments, gram: Array
 ) -> float:
     """Return the squared gradient, per unit of loss, that rounding of X can explain.
 
-    ``columns`` and ``mass`` describe the dense columns, or the centred sparse ones.
+    ``columns`` and ``gram`` describe the dense columns, or the centred sparse ones.
     """
     n_rows = sum(summary.target.n_rows for summary in summaries)
     eps = epsilon(summaries)
     squares = (eps * columns.mean) ** 2 + eps**2 * columns.variance
-    shares = np.minimum(squares * reciprocal(mass), _COARSEST)
+    shares = np.minimum(squares * reciprocal(gram), _COARSEST)
     total = np.minimum(shares, _ORDINARY).sum()
     # A coarse column must not end the search in finer ones that it has no part in.
     if shares.max(initial=0.0) > _ORDINARY and summaries[0].scatter.size:

@@ -4,18 +4,16 @@ The target distribution is proportional to the rows' weights, so a drawn row cou
 once whatever its weight. The levels are those of NuPS (Renz-Wieland et al., 2022).
 """
 
-from typing import Any
-
 import numpy as np
 
 from .._common.jit import compiled
 from .._common.typing import Array
 from .._runtime import Ref
-from .data import Rows, join
-from .flow import Flow, Mail
-from .loops import fresh, prefetch
-from .partitions import Chunks
-from .problem import Settings
+from .block import Block
+from .flow import Flow, Message
+from .loops import prefetch
+from .partitions import Partitions, Rows, join
+from .records import Options
 
 LEVELS = ("conform", "bounded", "long_term", "local")
 _ORDER, _COUNTS, _DRAWS = range(3)  # Independent streams of random numbers.
@@ -28,12 +26,6 @@ def _partner(seed: np.uint64, i: int) -> int:
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return int(np.int64(z >> np.uint64(12)) * 2.0**-52 * (i + 1))
-
-
-@compiled()
-def _count_up(order: Array) -> None:
-    for i in range(len(order)):
-        order[i] = i
 
 
 @compiled()
@@ -61,8 +53,7 @@ def _order(rows: Rows, passes: int, shuffle: bool, *seed: int) -> Array:
     if rows.weights.size:
         order = _at_quantiles(rows, (np.arange(n) + random.random()) / n).astype(index)
     else:
-        order = fresh(n, index)
-        _count_up(order)
+        order = np.arange(n, dtype=index)
     orders = np.tile(order, (passes, 1)) if passes > 1 else order[None]
     for one_pass in orders if shuffle else ():
         _shuffle(one_pass, random.integers(2**64, dtype=np.uint64))
@@ -78,8 +69,8 @@ class Sampler:
 
     moves_rows = False
 
-    def __init__(self, flow: Flow, data: Chunks, settings: Settings) -> None:
-        self._flow, self._data, self._settings = flow, data, settings
+    def __init__(self, flow: Flow, data: Partitions, options: Options) -> None:
+        self._flow, self._data, self._options = flow, data, options
         self._passes = 1
         self.row_bytes: list[Ref] = []  # What the last pull took from elsewhere.
 
@@ -97,35 +88,26 @@ class Sampler:
 
     def order(self, rows: list[Ref], epoch: int) -> list[Ref]:
         """Return calls that give the order of the visits to the pulled rows."""
-        seed = self._settings.seed, epoch, self._flow.sites
+        seed = self._options.seed, epoch, self._flow.nodes
         return self._flow.inner(
-            _order, rows, self._passes, self._settings.shuffle, *seed
+            _order, rows, self._passes, self._options.shuffle, *seed
         )
 
 
-def _draw(rows: Rows, counts: Array, *seed: int) -> Mail:
+def _draw(rows: Rows, counts: Array, *seed: int) -> Message:
     random = np.random.default_rng([_DRAWS, *seed])
     # Sorted for the sake of the cache. The receiver shuffles them.
     draws = (_at_quantiles(rows, np.sort(random.random(count))) for count in counts)
-    return Mail(dict(enumerate(map(rows.take, draws))))
+    return Message(dict(enumerate(map(rows.take, draws))))
 
 
-class _Pieces:
-    """The pieces that a partition drew from itself, or from the others."""
-
-    def __init__(self, inbox: list[Any], site: int, own: bool) -> None:
-        self.items = [piece for i, piece in enumerate(inbox) if (i == site) == own]
-
-    def __sizeof__(self) -> int:
-        return sum(piece.nbytes for piece in self.items)
+def _foreign(node: int, inbox: list[Block]) -> Message:
+    """Return the blocks that a partition drew from the others."""
+    return Message({i: block for i, block in enumerate(inbox) if i != node})
 
 
-def _own(mail: Mail, site: int) -> _Pieces:
-    return _Pieces([mail.items[site]], 0, own=True)
-
-
-def _pool(*groups: _Pieces) -> Rows:
-    return join(*(piece for group in groups for piece in group.items))
+def _pool(*groups: Message) -> Rows:
+    return join(*(block for group in groups for block in group.items.values()))
 
 
 class PoolSampler(Sampler):
@@ -138,9 +120,9 @@ class PoolSampler(Sampler):
 
     moves_rows = True
 
-    def __init__(self, flow: Flow, data: Chunks, settings: Settings) -> None:
-        super().__init__(flow, data, settings)
-        self._passes = 1 if settings.sampling == "conform" else settings.sample_reuse
+    def __init__(self, flow: Flow, data: Partitions, options: Options) -> None:
+        super().__init__(flow, data, options)
+        self._passes = 1 if options.sampling == "conform" else options.sample_reuse
         self._prepared: dict[int, tuple[int, list[Ref], list[Ref]]] = {}
         self._postponed: list[list[Ref]] = []
 
@@ -150,39 +132,39 @@ class PoolSampler(Sampler):
         return groups + self._postponed
 
     def prepare(self, epoch: int) -> None:
-        flow, seed = self._flow, self._settings.seed
+        flow, seed = self._flow, self._options.seed
         targets = [summary.target for summary in self._data.summaries]
         weights = np.array([target.weight for target in targets])
         sizes = [-(-target.n_rows // self._passes) for target in targets]
         random = np.random.default_rng([_COUNTS, seed, epoch])
         by_source = list(random.multinomial(sizes, weights / weights.sum()).T)
-        mail = flow.each(
-            "draw", _draw, self._data.refs, by_source, seed, epoch, flow.sites
+        messages = flow.each(
+            "draw", _draw, self._data.refs, by_source, seed, epoch, flow.nodes
         )
-        own = flow.each("own-rows", _own, mail, flow.sites)
-        fetched = flow.each(
-            "fetch-rows", _Pieces, flow.deliver(mail), flow.sites, False
+        own = flow.each(
+            "own-rows", Message.packed, messages, [(i,) for i in flow.nodes]
         )
+        fetched = flow.each("fetch-rows", _foreign, flow.nodes, flow.deliver(messages))
         self._prepared[epoch] = flow.n_runs, own, fetched
 
     def pull(self, epoch: int) -> list[Ref]:
         flow = self._flow
         asked_in, own, fetched = self._prepared.pop(epoch)
         foreign, self._postponed = self._postponed, []
-        if self._settings.sampling == "long_term" and asked_in == flow.n_runs:
+        if self._options.sampling == "long_term" and asked_in == flow.n_runs:
             self._postponed.append(fetched)
         else:
             foreign.append(fetched)
         self.row_bytes = [
             size
             for group in foreign
-            for size in flow.each("row-bytes", _Pieces.__sizeof__, group)
+            for size in flow.each("row-bytes", Message.__sizeof__, group)
         ]
         return flow.each("pool", _pool, own, *foreign)
 
 
-def make_sampler(flow: Flow, data: Chunks, settings: Settings) -> Sampler:
-    """Return the sampler of the level that the settings ask for."""
+def make_sampler(flow: Flow, data: Partitions, options: Options) -> Sampler:
+    """Return the sampler of the level that the options ask for."""
     # Every epoch starts from the exact gradient, so local rows cause no bias.
-    is_local = settings.sampling in ("auto", "local")
-    return (Sampler if is_local else PoolSampler)(flow, data, settings)
+    is_local = options.sampling in ("auto", "local")
+    return (Sampler if is_local else PoolSampler)(flow, data, options)

@@ -3,12 +3,13 @@
 import numpy as np
 
 from .._common.typing import Array
-from .history import History
-from .loops import NOTHING, fresh
-from .partitions import Chunks
-from .problem import Frame, Moments, Settings, Summary, is_far, look_up
+from .loops import NOTHING, dot, fresh, look_up
+from .moments import Moments, is_far
+from .partitions import Partitions
+from .records import Frame, Options, Summary
 from .resolution import epsilon, rounding, varies
-from .search import Shard, dot
+from .seen import Seen
+from .shard import Shard
 from .stream import Stream
 
 
@@ -24,12 +25,12 @@ def require_no_overflow(*values: Array | float) -> None:
 def _dense_frame(columns: Moments, one: float, centre: Array, eps: Array) -> Frame:
     mean, variance = columns.mean, columns.variance
     with np.errstate(over="ignore"):
-        mass = variance + (mean - centre) ** 2
-    require_no_overflow(mass)
+        gram = variance + (mean - centre) ** 2
+    require_no_overflow(gram)
     if one:
         # Scaled up, the rounding errors of a constant would pass for a feature.
-        mass *= varies(mean, variance, eps)
-    return Frame(one, centre, np.append(mass, one))
+        gram *= varies(mean, variance, eps)
+    return Frame(one, centre, np.append(gram, one))
 
 
 def _nearly_full(summaries: list[Summary]) -> tuple[Array, Moments]:
@@ -50,11 +51,9 @@ class Scaling:
     Given ``before``, the data is the next batch of a stream.
     """
 
-    def __init__(
-        self, data: Chunks, settings: Settings, before: History | None
-    ) -> None:
-        summaries, one = data.summaries, float(settings.fit_intercept)
-        self.n_features, self.alpha = summaries[0].n_features, settings.alpha
+    def __init__(self, data: Partitions, options: Options, before: Seen | None) -> None:
+        summaries, one = data.summaries, float(options.fit_intercept)
+        self.n_features, self.alpha = summaries[0].n_features, options.alpha
         self.target = target = Moments.merge([summary.target for summary in summaries])
         self.width = sum(s.n_values for s in summaries) / target.n_rows + one
         is_sparse = summaries[0].is_sparse
@@ -66,7 +65,7 @@ class Scaling:
         squares = sum(summary.sum_of_squares for summary in summaries)
         require_no_overflow(columns.variance, target.variance, squares)
 
-        # Set where the history lacks most keys, and ``History.with_masses`` must add them.
+        # Set where ``seen`` lacks most keys, and ``Seen.with_rare_keys`` must add them.
         self.typical_square = 0.0
         if is_sparse and before is None:
             self.typical_square = max(s.typical_size for s in summaries) ** 2
@@ -74,11 +73,11 @@ class Scaling:
         eps = epsilon(summaries)
         self._stream = None if before is None else Stream(data, before, bool(one))
         if self._stream:
-            self.history, past = self._stream.after, self._stream.past
+            self.seen, past = self._stream.after, self._stream.past
             self.centred_keys, self.centre = self._stream.centred_keys, past.mean * one
             columns = columns if is_sparse else Moments.merge([past, columns])
         else:
-            self.history = History.of_columns(columns, keys if is_sparse else None)
+            self.seen = Seen.of_columns(columns, keys if is_sparse else None)
             chosen = np.full(len(keys), True)
             if is_sparse:
                 mean, variance = columns.mean, columns.variance
@@ -88,11 +87,11 @@ class Scaling:
 
         if is_sparse:
             self.frame = Frame(one, NOTHING, NOTHING)
-            mass = columns.variance * np.isin(keys, self.centred_keys)
+            gram = columns.variance * np.isin(keys, self.centred_keys)
         else:
             self.frame = _dense_frame(columns, one, self.centre, eps)
-            mass = self.frame.mass[:-1]
-        self.rounding = rounding(summaries, self.frame, columns, mass)
+            gram = self.frame.gram[:-1]
+        self.rounding = rounding(summaries, self.frame, columns, gram)
 
     @property
     def null_loss(self) -> float:
@@ -115,10 +114,10 @@ class Scaling:
         if not self._stream:
             return keys, np.array([values, np.zeros(len(keys))])
         held = self._stream.keys_with(keys)
-        hold = self._stream.hold(held, self.width)
-        if self.frame.mass.size:
-            hold *= self.frame.mass > 0  # Such a column takes no steps at all.
-        return held, np.array([look_up(held, keys, values), hold])
+        proximal = self._stream.proximal(held, self.width)
+        if self.frame.gram.size:
+            proximal *= self.frame.gram > 0  # Such a column takes no steps at all.
+        return held, np.array([look_up(held, keys, values), proximal])
 
     def outward(self, w: Array) -> tuple[Array, float]:
         """Return the coefficients and the intercept in the caller's units."""
@@ -128,21 +127,21 @@ class Scaling:
         return dot(self.centre, coef[self.centred_keys])
 
     def shard(
-        self, keys: Array, start: Array, gradient: Array, mass: Array | None
+        self, keys: Array, start: Array, gradient: Array, gram: Array | None
     ) -> Shard:
-        """Return a home's state, given sums over the rows of all the partitions."""
-        (w, hold), penalty = start, fresh(len(keys), fill=self.alpha)
+        """Return a server's state, given sums over the rows of all the partitions."""
+        (w, proximal), penalty = start, fresh(len(keys), fill=self.alpha)
         penalty[np.searchsorted(keys, self.n_features) :] = 0.0
         gradient = np.divide(gradient, self.target.weight, out=fresh(len(keys)))
         gradient += np.multiply(penalty, w, out=fresh(len(keys)))
-        if mass is None:
-            mass = self.frame.mass
+        if gram is None:
+            gram = self.frame.gram
         else:
-            mass = np.divide(mass, self.target.weight, out=fresh(len(keys)))
-        penalty += hold
-        return Shard.at(w, gradient, mass, penalty)
+            gram = np.divide(gram, self.target.weight, out=fresh(len(keys)))
+        penalty += proximal
+        return Shard.at(w, gradient, gram, penalty)
 
     def penalty(self, keys: Array, w: Array) -> float:
-        """Return a home's part of the penalty."""
+        """Return a server's part of the penalty."""
         coef = w[: np.searchsorted(keys, self.n_features)]
         return self.alpha * dot(coef, coef) / 2 if self.alpha else 0.0

@@ -1,24 +1,24 @@
 """A partition of sparse rows, with its columns renumbered to those that it uses."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from .._common.jit import compiled
 from .._common.typing import Array
-from .history import History
-from .loops import NOTHING, fresh, frozen, moments, prefetch
-from .problem import Frame, Moments, Stride, Summary, Survey
+from .block import Block, labels_at
+from .loops import NOTHING, fresh, frozen, prefetch
+from .moments import Moments
+from .records import Frame, Round, Snapshot, Summary
 from .resolution import bulk, precision, scattered
+from .seen import Seen
 
 _AHEAD = 12  # Rows between a prefetch and its use.
 _ENTRIES_AHEAD = 48
 # A key's steps shrink with its use, so that an epoch's add up to at most this
 # many times ``eta`` full corrections. Hot keys then average their rows' noise.
-_TRAVEL = 3.0
+_STEP_BUDGET = 3.0
 _NEARLY_FULL = 0.8  # Only such a column can have a mean of over twice its spread.
 
 
@@ -173,8 +173,8 @@ def _fill_table(
 ) -> None:
     """Put each key's move, step, slope and damping side by side in the cache."""
     for j in range(len(usage)):
-        mass, count = usage[j, 0], usage[j, 1]
-        size = (1.0 + damping[j]) * mass * (1.0 / count + visits / _TRAVEL)
+        gram, count = usage[j, 0], usage[j, 1]
+        size = (1.0 + damping[j]) * gram * (1.0 / count + visits / _STEP_BUDGET)
         table[j, 0] = u[j] if u.size else 0.0
         table[j, 1] = eta / size if size > 1e-300 else 0.0
         table[j, 2], table[j, 3] = slope[j], damping[j]
@@ -205,14 +205,17 @@ def _descend(
             for k in _span(starts, rows[min(r + _AHEAD, last)]):
                 prefetch(table, 4 * np.int64(columns[k]))
 
-            error, reach, own = one * table[n_keys, 0], one * table[n_keys, 1], 0.0
+            error, smoothness, own = one * table[n_keys, 0], one * table[n_keys, 1], 0.0
             for k in _span(starts, rows[r]):
                 j, x = columns[k], values[k]
                 error += x * table[j, 0]
-                reach += x * x * table[j, 1]
+                smoothness += x * x * table[j, 1]
                 own = max(own, x * x * table[j, 1] * table[j, 3])
             # No step may carry a row's prediction past its goal.
-            errors[r - first], limits[r - first] = error, 1.0 / max(1.0, reach + own)
+            errors[r - first], limits[r - first] = (
+                error,
+                1.0 / max(1.0, smoothness + own),
+            )
         for r in range(first, stop):
             error, limit = errors[r - first], limits[r - first]
             for k in _span(starts, rows[r]):
@@ -221,43 +224,6 @@ def _descend(
                 table[j, 0] -= limit * table[j, 1] * x * (error + x * pull)
             pull = table[n_keys, 2] + table[n_keys, 3] * table[n_keys, 0]
             table[n_keys, 0] -= limit * table[n_keys, 1] * one * (error + pull)
-
-
-@compiled()
-def _entries(starts: Array, rows: Array) -> tuple[Array, Array]:
-    """Return where the entries of some rows are, and the new start of each row."""
-    new = np.zeros(len(rows) + 1, np.int64)
-    for r, i in enumerate(rows):
-        new[r + 1] = new[r] + starts[i + 1] - starts[i]
-    entries = np.empty(new[-1], np.int64)
-    for r, i in enumerate(rows):
-        for k in range(new[r + 1] - new[r]):
-            entries[new[r] + k] = starts[i] + k
-    return entries, new
-
-
-@dataclass(frozen=True)
-class SparsePiece:
-    """Rows on their way to another partition, with the caller's column numbers."""
-
-    X: Compressed
-    y: Array
-    weights: Array
-
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in (*self.X[:3], self.y, self.weights))
-
-    def __sizeof__(self) -> int:
-        return self.nbytes
-
-    @staticmethod
-    def join(parts: Sequence[SparsePiece]) -> SparseRows:
-        """Return the rows of all the parts, in order."""
-        fields = ((*p.X[:2], np.diff(p.X.starts), p.y, p.weights) for p in parts)
-        values, columns, lengths, y, s = map(np.concatenate, zip(*fields, strict=True))
-        starts = np.concatenate([[0], np.cumsum(lengths)])
-        return SparseRows(Compressed(values, columns, starts, parts[0].X[3]), y, s)
 
 
 class SparseRows:
@@ -270,7 +236,8 @@ class SparseRows:
     def __init__(self, X: Compressed, y: Array, weights: Array) -> None:
         self.y, self.weights = y, weights
         self.keys, columns = _renumber(frozen(X.columns, np.int32), X.n_features)
-        starts = frozen(X.starts, np.int64)
+        # With indices of two types, SciPy would copy the columns to view them.
+        starts = frozen(X.starts, np.int32 if len(columns) < 2**31 else np.int64)
         self._X = Compressed(frozen(X.values), columns, starts, X.n_features)
         self.usage = fresh((len(self.keys), 2), fill=0.0)
         _add_usage(*self._arrays, frozen(weights), self.usage)
@@ -282,7 +249,7 @@ class SparseRows:
         return (
             frozen(values),
             frozen(columns.view("u4"), "u4"),
-            frozen(starts, np.int64),
+            frozen(starts, starts.dtype),
         )
 
     def __sizeof__(self) -> int:
@@ -292,31 +259,26 @@ class SparseRows:
     def __len__(self) -> int:
         return len(self._X.starts) - 1
 
-    def take(self, rows: Array | slice, labelled: bool = False) -> SparsePiece:
+    def take(self, rows: Array | slice, labelled: bool = False) -> Block:
         """Return some rows, with their targets and weights if ``labelled``."""
-        values, columns, starts = self._arrays
-        chosen = np.arange(len(self))[rows] if isinstance(rows, slice) else rows
-        entries, starts = _entries(starts, frozen(chosen, np.int64))
-        X = Compressed(values[entries], self.keys[columns[entries]], starts, self._X[3])
-        labels = self.y, self.weights
-        return SparsePiece(
-            X, *(v[rows] if labelled and v.size else NOTHING for v in labels)
-        )
+        X = self._matrix()[rows]
+        shape = X.shape[0], self._X.n_features
+        X = csr_array((X.data, self.keys[X.indices], X.indptr), shape)
+        return Block(X, *labels_at(rows, labelled, self.y, self.weights))
 
     def keys_of(self, rows: Array) -> Array:
         """Return the positions, among ``keys``, of those that some rows use."""
-        _, columns, starts = self._arrays
-        entries, _ = _entries(starts, frozen(rows, np.int64))
-        return _renumber(frozen(columns[entries], np.int32), len(self.keys) - 1)[0]
+        columns = frozen(self._matrix()[rows].indices, np.int32)
+        return _renumber(columns, len(self.keys) - 1)[0]
 
     def summary(self) -> Summary:
         """Return the sizes, and the moments of the target and of the full columns."""
-        target = Moments(*moments(self.y[:, None], self.weights))
+        target = Moments.of(self.y[:, None], self.weights)
         full = np.flatnonzero(self.usage[:-1, 1] > _NEARLY_FULL * self.usage[-1, 1])
         values = np.empty((len(self), 0))
         if len(full):
-            values = self._matrix(self._X.columns, len(self.keys))[:, full].toarray()
-        columns = Moments(*moments(values, self.weights))
+            values = self._matrix()[:, full].toarray()
+        columns = Moments.of(values, self.weights)
         sample = scattered(self._X.values)
         finest = precision(values).max(initial=precision(sample[:, None])[0])
         sizes = np.sort(np.abs(sample[sample != 0]))
@@ -334,12 +296,12 @@ class SparseRows:
             nearly_full=tuple(self.keys[full].tolist()),
         )
 
-    def history(self) -> History:
+    def seen(self) -> Seen:
         """Return the moments of each column's non-zero values."""
         found = _key_moments(*self._arrays, frozen(self.weights), len(self.keys))
         used = np.flatnonzero(found[:, 0])
         weight, keys = float(self.usage[-1, 1]), self.keys[used].astype(np.int64)
-        return History(len(self), weight, 0.0, keys, found[used].T)
+        return Seen(len(self), weight, 0.0, keys, found[used].T)
 
     def centred(self, keys: Array, centre: Array) -> SparseRows:
         """Return these rows less ``centre`` in a few columns."""
@@ -348,48 +310,42 @@ class SparseRows:
         shift = csr_array(
             (np.tile(centre, n), np.tile(keys, n), starts), (n, n_features)
         )
-        X = self._matrix(self.keys[self._X.columns], n_features)
+        X = self.take(slice(None)).X.copy()
         X.sum_duplicates()  # Else SciPy subtracts through a dense row.
         return SparseRows(Compressed.of(X - shift), self.y, self.weights)
 
-    def _matrix(self, columns: Array, width: int) -> csr_array:
-        arrays = self._X.values, columns, self._X.starts
-        return csr_array(arrays, (len(self), width), copy=True)
+    def _matrix(self) -> csr_array:
+        """Return a view of the rows, with a column for each key."""
+        return csr_array(self._X[:3], (len(self), len(self.keys)))
 
-    def mass(self, frame: Frame) -> Array:
+    def gram(self, frame: Frame) -> Array:
         """Return each key's weighted sum of squares."""
-        mass = fresh(len(self.keys))
-        mass[:] = self.usage[:, 0]
-        mass[-1] *= frame.one
-        return mass
+        gram = fresh(len(self.keys))
+        gram[:] = self.usage[:, 0]
+        gram[-1] *= frame.one
+        return gram
 
-    def _gradient(
-        self, frame: Frame, y: Array, intercept: float, w: Array
-    ) -> tuple[Array, float]:
-        total, labels = (
-            fresh(len(self.keys), fill=0.0),
-            (frozen(y), frozen(self.weights)),
-        )
-        point = frame.one, float(intercept), frozen(w)
-        return total, _gradient(*self._arrays, *labels, *point, total)
+    def _gradient(self, y: Array, *point: Any) -> tuple[Array, float]:
+        total, weights = fresh(len(self.keys), fill=0.0), frozen(self.weights)
+        return total, _gradient(*self._arrays, frozen(y), weights, *point, total)
 
-    def survey(self, frame: Frame, w: Array) -> Survey:
+    def snapshot(self, frame: Frame, w: Array) -> Snapshot:
         """Return the gradient and the error at ``w``."""
-        return Survey(*self._gradient(frame, self.y, w[-1], w), NOTHING)
+        return Snapshot(*self._gradient(self.y, frame.one, w[-1], frozen(w)), NOTHING)
 
     def cold_gradient(self, frame: Frame, intercept: float) -> Array:
         """Return the gradient where every weight but the intercept is zero."""
-        return self._gradient(frame, self.y, intercept, NOTHING)[0]
+        return self._gradient(self.y, frame.one, intercept, NOTHING)[0]
 
     def curvature(self, frame: Frame, u: Array) -> Array:
         """Return how much a move by ``u`` changes the rows' summed gradient."""
-        return self._gradient(frame, NOTHING, u[-1], u)[0]
+        return self._gradient(NOTHING, frame.one, u[-1], frozen(u))[0]
 
     def descend(
         self,
         frame: Frame,
         order: Array,
-        stride: Stride,
+        round_: Round,
         slope: Array,
         damping: Array,
         start: Array | None,
@@ -397,18 +353,18 @@ class SparseRows:
         """Take one round's steps, and return the keys' moves: 0 where unchanged.
 
         A row carries the part of a key's full gradient and penalty that it has of
-        the key's mass, so a step touches only the row's own keys.
+        the key's squares, so a step touches only the row's own keys.
         """
-        first, stop = stride.span(len(order))
+        first, stop = round_.span(len(order))
         if first == stop:
             return np.zeros(len(self.keys))
         u = NOTHING if start is None else frozen(start)
         visits = len(order) / self.usage[-1, 1]
         vectors = u, frozen(slope), frozen(damping)
         table = fresh((len(self.keys), 4))
-        _fill_table(table, frozen(self.usage), visits, stride.eta, *vectors)
+        _fill_table(table, frozen(self.usage), visits, round_.eta, *vectors)
         rows = frozen(order[first:stop], order.dtype)
-        batch_size = min(stride.batch_size, len(rows))
+        batch_size = min(round_.batch_size, len(rows))
         _descend(*self._arrays, rows, frame.one, table, batch_size)
         moves = fresh(len(self.keys))
         moves[:] = table[:, 0]

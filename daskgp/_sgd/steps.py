@@ -1,19 +1,20 @@
 """The size of SGD's steps, on the scaled data."""
 
 from .._common.typing import Array
-from .problem import Settings, reciprocal
-from .search import Search
+from .conjugate import ConjugateGradients
+from .loops import reciprocal
+from .records import Options
 
 _SPARSE_STEP = 1.0
 _OVERSHOOT = 0.25  # A proposal is too long if less than this part of it is best.
 _DIVERGED = 1e12  # Times the first loss.
 
 
-def safe_step(reach: Array, width: float, batch_size: int) -> float:
-    """Return a step that keeps SGD stable, given the summed ``Survey.reach``."""
-    if not reach.size:
+def safe_step(smoothness: Array, width: float, batch_size: int) -> float:
+    """Return a step that keeps SGD stable, given the summed ``Snapshot.smoothness``."""
+    if not smoothness.size:
         return _SPARSE_STEP
-    fourth, second = reach
+    fourth, second = smoothness
     # The rows of a batch pull together by at most the trace of the curvature.
     return 0.5 / max(
         (fourth * reciprocal(second)).max() + (batch_size - 1) * width, 1.0
@@ -23,15 +24,15 @@ def safe_step(reach: Array, width: float, batch_size: int) -> float:
 class StepSize:
     """The step of each epoch, under a ``learning_rate``."""
 
-    def __init__(self, settings: Settings, safe: float, first_loss: float) -> None:
+    def __init__(self, options: Options, safe: float, first_loss: float) -> None:
         self._schedule, self._safe, self._first_loss = (
-            settings.learning_rate,
+            options.learning_rate,
             safe,
             first_loss,
         )
-        self.eta = self._first = settings.eta0 or safe
+        self.eta = self._first = options.eta0 or safe
 
-    def review(self, search: Search, n_epochs: int) -> None:
+    def review(self, search: ConjugateGradients, n_epochs: int) -> None:
         """Set the next step from what the last epoch proposed."""
         diverged = not search.proposed_loss <= _DIVERGED * self._first_loss
         if self._schedule == "adaptive":

@@ -1,6 +1,6 @@
 """How firmly the earlier rows of a stream hold each weight against the next batch.
 
-A batch minimises its own objective plus ``hold * (w - w_before)**2 / 2`` for each
+A batch minimises its own objective plus ``proximal * (w - w_before)**2 / 2`` for each
 key. That is an implicit SGD step of 1 / sqrt(the key's rows x values in a row), on
 columns that are centred and scaled by the *earlier* rows. A batch that holds far
 larger values than those therefore outweighs them, as it does in least squares.
@@ -12,36 +12,34 @@ import operator
 import numpy as np
 
 from .._common.typing import Array
-from .flow import Flow
-from .history import History, union
-from .partitions import Chunks
-from .problem import Moments, is_far, look_up
+from .loops import look_up
+from .moments import Moments, is_far
+from .partitions import Partitions
 from .resolution import epsilon, varies
+from .seen import Seen, union
 from .sparse import SparseRows
 
 _FEW = 2  # Times the values in a row: the rows that it takes to determine a key.
 _SHOWN = 20  # Rows that show what a column was like in an unrecorded past.
 
 
-def _history_of(data: Chunks) -> History:
-    if not data.summaries[0].is_sparse:
-        return History.of_columns(Moments.merge([s.columns for s in data.summaries]))
-    flow = Flow(data.backend, data.owners)
-    parts = flow.run(flow.each("history", SparseRows.history, data.refs))
-    return functools.reduce(operator.add, parts)
+def _seen_in(data: Partitions) -> Seen:
+    if not data.is_sparse:
+        return Seen.of_columns(Moments.merge([s.columns for s in data.summaries]))
+    return functools.reduce(operator.add, data.fetch("seen", SparseRows.seen))
 
 
 class Stream:
     """The next batch, beside the rows before it.
 
     ``past`` has the earlier rows' moments in the ``centred_keys``, and ``after``
-    is the history with the batch. A batch stands in for a past that is unknown.
+    includes the batch. A batch stands in for a past that is unknown.
     """
 
-    def __init__(self, data: Chunks, before: History, centres: bool) -> None:
-        batch = _history_of(data)
+    def __init__(self, data: Partitions, before: Seen, centres: bool) -> None:
+        batch = _seen_in(data)
         self.after = before + batch
-        self._is_sparse = data.summaries[0].is_sparse
+        self._is_sparse = data.is_sparse
         self._batch_keys, self._batch_weight = batch.keys, batch.weight
         self._before, self._row = before, self.after.weight / self.after.n_rows
 
@@ -60,18 +58,21 @@ class Stream:
         filled = np.where(filled > 1 - 1e-9, 1.0, filled)
         with np.errstate(over="ignore", invalid="ignore"):  # The caller checks.
             self._squares = variance + mean**2
-            spread = filled * variance + filled * (1 - filled) * mean * mean
+            past_variance = filled * variance + filled * (1 - filled) * mean * mean
         self._largest = self._squares.max(initial=0.0)
         chosen = np.full(len(keys), True)
         if self._is_sparse:
-            is_real = varies(mean, spread, epsilon(data.summaries))
-            chosen = is_far(filled * mean, spread) & is_real & centres
+            is_real = varies(mean, past_variance, epsilon(data.summaries))
+            chosen = is_far(filled * mean, past_variance) & is_real & centres
         self.centred_keys = keys[chosen]
         self.past = Moments(
-            before.n_rows, before.weight, (filled * mean)[chosen], spread[chosen]
+            before.n_rows, before.weight, (filled * mean)[chosen], past_variance[chosen]
         )
         if centres:
-            self._squares[chosen], self._counts[chosen] = spread[chosen], before.weight
+            self._squares[chosen], self._counts[chosen] = (
+                past_variance[chosen],
+                before.weight,
+            )
 
     def _count(self, old: Array, new: Array) -> Array:
         """Return the weight of the earlier rows that held each key."""
@@ -84,7 +85,7 @@ class Stream:
         """Return some keys together with those of the batch."""
         return union(known, self._batch_keys)
 
-    def hold(self, keys: Array, width: float) -> Array:
+    def proximal(self, keys: Array, width: float) -> Array:
         """Return the curvature that holds each key. The last is the intercept."""
         columns = np.array(
             [self._squares, self._counts, self._new_counts, self._recorded]

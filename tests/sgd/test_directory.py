@@ -6,12 +6,12 @@ from numpy.testing import assert_array_equal
 
 from daskgp._sgd.directory import Directory, Intent, traffic
 
-KEY = 4  # Its fixed home among three partitions is partition 1.
+KEY = 4  # Its fixed server among three partitions is partition 1.
 
 
 def transfers(users_by_round, hot_from):
     """Return the values that cross partitions in each round, for one key."""
-    used = [[site in users for users in users_by_round] for site in range(3)]
+    used = [[node in users for users in users_by_round] for node in range(3)]
     keys = [np.full(int(any(rounds)), KEY) for rounds in used]
     usage = [
         (k, np.full(len(k), sum(rounds))) for k, rounds in zip(keys, used, strict=True)
@@ -48,14 +48,18 @@ def test_a_hot_key_is_merged_in_every_round():
     assert transfers([[0], [1], [], [2]], hot_from=3) == [2, 4, 4, 4]
 
 
-def test_homes_are_users_and_share_the_load():
+def test_servers_are_users_and_share_the_load():
     everyone, last_only = np.arange(300), np.arange(300, 310)
     keys = [everyone, everyone, np.append(everyone, last_only)]
     directory = Directory(
         400, np.array([399]), 3, *((k, np.ones(len(k))) for k in keys)
     )
-    homes = [directory.keys_at(site) for site in range(3)]
-    assert [len(np.intersect1d(home, everyone)) for home in homes] == [100, 100, 100]
-    assert np.isin(last_only, homes[2]).all()
-    assert_array_equal(np.sort(np.concatenate(homes)), [*range(310), 399])
+    servers = [directory.keys_at(node) for node in range(3)]
+    assert [len(np.intersect1d(server, everyone)) for server in servers] == [
+        100,
+        100,
+        100,
+    ]
+    assert np.isin(last_only, servers[2]).all()
+    assert_array_equal(np.sort(np.concatenate(servers)), [*range(310), 399])
     assert_array_equal(directory.hot_keys(), everyone)

@@ -35,7 +35,7 @@ def epochs(level, target, seed, count, shuffle=True):
         sampling=level, sample_reuse=REUSE, random_state=seed, shuffle=shuffle
     )
     flow = Flow(INLINE, range(3))
-    sampler = make_sampler(flow, data(target), model._settings())
+    sampler = make_sampler(flow, data(target), model._options())
     sampler.prepare(0)
     visits = []
     for epoch in range(count):

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .._common.typing import Array
-from .problem import Moments, look_up, pooled
+from .loops import look_up
+from .moments import Moments, pooled
 
 
 @dataclass(frozen=True)
-class History:
+class Seen:
     """The weight, mean and variance of the stored values of each of ``keys``.
 
     Dense rows store every value. ``unrecorded`` is the weight of earlier rows of whose
@@ -23,10 +24,10 @@ class History:
     moments: Array = field(default_factory=lambda: np.empty((3, 0)))
 
     @staticmethod
-    def of_columns(columns: Moments, keys: Array | None = None) -> History:
-        """Return the history of full columns: all of them, or only ``keys``."""
+    def of_columns(columns: Moments, keys: Array | None = None) -> Seen:
+        """Return the record of full columns: all of them, or only ``keys``."""
         weights = np.full(len(columns.mean), columns.weight)
-        return History(
+        return Seen(
             columns.n_rows,
             columns.weight,
             0.0,
@@ -35,37 +36,35 @@ class History:
         )
 
     @staticmethod
-    def of_format_1(
-        n_rows: int, weight: float, mean: Array, variance: Array
-    ) -> History:
-        """Return the history of an old model, which has no moments if it is sparse."""
-        history = History.of_columns(Moments(n_rows, weight, mean, variance))
-        return history if len(mean) else replace(history, unrecorded=weight)
+    def of_format_1(n_rows: int, weight: float, mean: Array, variance: Array) -> Seen:
+        """Return the record of an old model, which has no moments if it is sparse."""
+        seen = Seen.of_columns(Moments(n_rows, weight, mean, variance))
+        return seen if len(mean) else replace(seen, unrecorded=weight)
 
-    def with_masses(self, keys: Array, mass: Array, typical: float) -> History:
+    def with_rare_keys(self, keys: Array, gram: Array, typical: float) -> Seen:
         """Add sorted keys of which only the mean square over all the rows is known.
 
         Fetching their counts too would cost a fit another merge. They are taken to hold
         values of the ``typical`` square, which is right for one-hot columns.
         """
         with np.errstate(over="ignore"):
-            share = np.maximum(np.minimum(mass / typical, 1.0), 1 / self.n_rows)
-        guess = np.array([share * self.weight, np.zeros(len(keys)), mass / share])
+            share = np.maximum(np.minimum(gram / typical, 1.0), 1 / self.n_rows)
+        guess = np.array([share * self.weight, np.zeros(len(keys)), gram / share])
         known = union(keys, self.keys)
         moments = guess if len(known) == len(keys) else look_up(known, keys, guess)
         moments[:, np.searchsorted(known, self.keys)] = self.moments
         return replace(self, keys=known, moments=moments)
 
-    def at(self, keys: Array) -> History:
-        """Return the history of other sorted keys, with no weight for the new ones."""
+    def at(self, keys: Array) -> Seen:
+        """Return the record of other sorted keys, with no weight for the new ones."""
         if np.array_equal(keys, self.keys):
             return self
         return replace(self, keys=keys, moments=look_up(keys, self.keys, self.moments))
 
-    def __add__(self, other: History) -> History:
+    def __add__(self, other: Seen) -> Seen:
         keys = union(self.keys, other.keys)
         both = np.stack([self.at(keys).moments, other.at(keys).moments], axis=1)
-        return History(
+        return Seen(
             self.n_rows + other.n_rows,
             self.weight + other.weight,
             self.unrecorded + other.unrecorded,

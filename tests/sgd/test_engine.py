@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV
 
 from daskgp import ParallelSGDRegressor
 from daskgp._runtime import Backend
-from daskgp._sgd import engine
+from daskgp._sgd import engine, granularity
 from tests.sgd.problems import dense_problem, excess, fit, skewed_problem
 from tests.sgd.wire import bytes_sent
 
@@ -136,7 +136,7 @@ def test_threads_and_cluster_give_equal_results(
     parameters = parameters | {"n_partitions": 3, "max_iter": 2, "tol": None}
     inline = fit(*problem(), **parameters)
     # Tasks however short, and an epoch that spans several graphs.
-    monkeypatch.setattr(engine, "grain", lambda is_cluster: 1)
+    monkeypatch.setattr(granularity, "grain", lambda is_cluster: 1)
     monkeypatch.setattr(engine, "_TASKS_PER_GRAPH", 6)
     on_threads = fit(*problem(), **parameters)
     with cluster.as_current():
@@ -177,7 +177,7 @@ def test_a_fit_leaves_nothing_at_the_workers(on_cluster, problem):
 
 
 def test_auto_merges_more_often_on_threads_than_on_a_cluster(cluster, monkeypatch):
-    monkeypatch.setattr(engine, "_GRAINS_PER_ROUND", 1)
+    monkeypatch.setattr(granularity, "_GRAINS_PER_ROUND", 1)
     lazy = da.random.default_rng(0).normal(size=(100_000, 10), chunks=(50_000, 10))
     arguments = {"X": lazy, "y": lazy[:, 0], "max_iter": 1, "tol": None}
     on_threads = fit(**arguments).communication_.parameter_bytes
@@ -224,7 +224,7 @@ def test_a_killed_worker_changes_only_the_time(own_cluster, monkeypatch):
         yield fit(X_sparse, y_sparse, n_partitions=3, sync_every=400, **common).coef_
 
     expected = list(fits())
-    epoch, killed = engine._Fit.epoch, []
+    epoch, killed = engine.Engine.epoch, []
     victims = itertools.cycle(own_cluster.cluster.workers.values())
 
     def kill_then_go_on(self, index, *args):
@@ -235,7 +235,7 @@ def test_a_killed_worker_changes_only_the_time(own_cluster, monkeypatch):
             killed.append(worker)
         epoch(self, index, *args)
 
-    monkeypatch.setattr(engine._Fit, "epoch", kill_then_go_on)
+    monkeypatch.setattr(engine.Engine, "epoch", kill_then_go_on)
     for coef, undisturbed in zip(fits(), expected, strict=True):
         assert_array_equal(coef, undisturbed)
     assert len(killed) == 2
