@@ -74,7 +74,7 @@ def require_unmasked(data: Any, name: str) -> None:
 
 def as_frame(data: Any) -> Any:
     """Return a DataFrame or Series of any library but Dask in Narwhals, or else None."""
-    if isinstance(data, np.ndarray | list | tuple):
+    if isinstance(data, np.ndarray | list | tuple | float | int):
         return None
     if nw.dependencies.is_polars_lazyframe(data):
         data = data.collect()

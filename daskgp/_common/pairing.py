@@ -30,7 +30,7 @@ def materialise(**named: Any) -> tuple[Any, ...]:
     The keywords are the names that errors use. Lazy data is computed in one pass, since
     a join or a shuffle can order its rows anew on each.
     """
-    if all(isinstance(d, np.ndarray | None) for d in named.values()):
+    if all(isinstance(d, np.ndarray | float | int | None) for d in named.values()):
         return tuple(named.values())
     if plans := {k: d for k, d in named.items() if is_polars_lazyframe(d)}:
         named.update(zip(plans, get_polars().collect_all(plans.values()), strict=True))
