@@ -16,11 +16,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 STRICT_SPHINX = ["sphinx", "--fail-on-warning", "--fresh-env", "--quiet"]
+LAYERS = ["-c", "from importlinter.cli import lint_imports_command as lint; lint()"]
 # For each command, the extras that it needs and the modules that it runs.
 COMMANDS = {
     "demo": ("plot", [["daskgp.demo"]]),
     "test": ("test", [["pytest"]]),
-    "lint": ("test,lint", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]]),
+    "lint": (
+        "test,lint",
+        [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], LAYERS],
+    ),
     "docs": ("docs", [[*STRICT_SPHINX, "docs", "build/site"]]),
     "package": (None, [["tests.installation"]]),
 }
@@ -60,7 +64,7 @@ def main():
     extras, steps = COMMANDS[sys.argv[1]]
     python = environment(extras)
     for step in steps:
-        run(python, "-m", *step, *sys.argv[2:])
+        run(python, *(step if step is LAYERS else ["-m", *step]), *sys.argv[2:])
 
 
 if __name__ == "__main__":

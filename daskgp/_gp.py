@@ -1,7 +1,7 @@
 """The exact GP estimator: parameters, validation and fitted attributes."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -12,27 +12,27 @@ from sklearn.gaussian_process.kernels import RBF, Kernel
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 
+from . import _attributes, _fit
 from ._common import inputs
 from ._common.rules import COUNT
 from ._common.state import SavedState
 from ._common.typing import Array
-from ._gaussian.process import Process
-from ._gaussian.quantities import Slopes, Terms, Value
-from ._model import Model
-from ._parameters import check_parameters, check_theta
+from ._gaussian.data import ALPHA_PER_ROW
+from ._gaussian.factor_cache import room_for_factors
+from ._gaussian.functionals import Slopes, Terms, Value
+from ._gaussian.leave_one_out import leave_one_out
+from ._gaussian.likelihood import Likelihood
+from ._gaussian.posterior import Posterior
+from ._gaussian.prediction import Prediction
+from ._gaussian.sampling import sample
 from ._plan import check_size
 from ._runtime import reporting, stage
-from ._scaling import TargetScaling
 from ._selection.subsets import Subsets
-from ._training import ALPHA_PER_ROW, extend, train
-from .kernels._covariance import Covariance
+from ._settings import Settings
 from .kernels._prepare import with_names
 from .kernels._translate import additive_terms
 
-
-def _per_target(values: Any) -> Any:
-    """Drop the last axis if there is only one target."""
-    return values[..., 0] if values.shape[-1] == 1 else values
+_PARAMETERS = [field.name for field in fields(Settings)]
 
 
 class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
@@ -108,13 +108,15 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         As in scikit-learn.
     """
 
-    _derived = ("_model",)
+    _derived = ("_posterior",)
     _optional = (*SavedState._optional, "trend_coef_")
     # Lets a Pipeline pass return_std on when metadata routing is enabled.
     __metadata_request__predict: ClassVar = dict.fromkeys(
         ["return_std", "return_cov", "include_noise"], True
     )
-    _model: Model
+    _posterior: Posterior
+    kernel_: Kernel
+    X_train_: Array
 
     def __init__(
         self,
@@ -166,13 +168,14 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             Known noise of each row, in y's units. It adds to the other noise in
             training, and is not part of any predicted spread.
         """
-        check_parameters(self)
-        previous = vars(self).get("_model")
-        n_freed = len(previous.problem) if previous else 0
+        settings, previous = self._settings(), vars(self).get("_posterior")
+        n_freed = len(previous.data) if previous else 0
         check_size(X, n_freed)
-        X, y, noise_variance, _ = inputs.materialise(
+        X, y, noise_variance, alpha = inputs.materialise(
             X=X, y=y, noise_variance=noise_variance, alpha=self.alpha
         )
+        if alpha is not settings.alpha:
+            settings = replace(settings, alpha=alpha)
         check_size(X, n_freed)  # Dask may only now have counted the rows.
         vectors = self.kernel is None or self.kernel.requires_vector_input
         rows = inputs.as_features(X, vectors=vectors)
@@ -185,9 +188,15 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         if self.copy_X_train:
             rows, y = rows.copy(), y.copy()
         names = list(features.get("feature_names_in_", ()))
+        warm = self.kernel_ if self.warm_start and previous else None
         with reporting(self.verbose):
-            model, search = train(self, rows, y, noise_variance, names, previous)
-        self._commit({"_model": model} | model.attributes() | search | features)
+            fit = _fit.fit(settings, rows, y, noise_variance, names, previous, warm)
+        search = {
+            "kernel_": fit.posterior.hyperparameters.to_kernel(),
+            "n_iter_": fit.n_iter,
+            "history_": fit.history,
+        }
+        self._commit(_attributes.attributes(fit.posterior) | search | features)
         return self
 
     def partial_fit(self, X: Any, y: Any, noise_variance: Any = None) -> Self:
@@ -195,19 +204,18 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
 
         The first call is a ``fit``. Later ones take n^2 flops for each new row.
         """
-        if np.size(self.alpha) > 1:
+        if np.shape(self.alpha) not in ((), (1,)):
             raise ValueError(ALPHA_PER_ROW)
-        if "_model" not in vars(self):
+        if "_posterior" not in vars(self):
             return self.fit(X, y, noise_variance)
         X, y, noise_variance = inputs.materialise(
             X=X, y=y, noise_variance=noise_variance
         )
         rows = self._queries(X)
+        y = inputs.as_targets(y, len(rows))
         with reporting(self.verbose):
-            model = extend(
-                self._model, rows, inputs.as_targets(y, len(rows)), noise_variance
-            )
-        self._update({"_model": model} | model.attributes())
+            posterior = _fit.extend(self._posterior, rows, y, noise_variance)
+        self._update(_attributes.attributes(posterior))
         return self
 
     def predict(
@@ -234,12 +242,9 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
                 "At most one of return_std or return_cov can be requested."
             )
         queries = self._queries(X)
-        process = self._process(queries)
-        value = Value(process.covariance, include_noise)
-        if not return_cov:
-            return self._moments(process, value, queries, return_std)
-        with reporting(self.verbose):
-            return process.mean_and_covariance(value, queries)
+        posterior = self._posterior_or_prior(queries)
+        value = Value(posterior.hyperparameters.covariance, include_noise)
+        return self._predict(posterior, value, queries, return_std, return_cov)
 
     def sample_y(
         self,
@@ -252,21 +257,19 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         """Draw functions, as an array of shape (n_queries[, n_targets], n_samples)."""
         COUNT.check(n_samples, "n_samples")
         queries, random = self._queries(X), check_random_state(random_state)
-        process = self._process(queries)
-        value = Value(process.covariance, include_noise)
+        posterior = self._posterior_or_prior(queries)
+        value = Value(posterior.hyperparameters.covariance, include_noise)
         with reporting(self.verbose):
-            return process.sample(value, queries, n_samples, random)
+            return sample(Prediction(posterior, value, queries), n_samples, random)
 
     def predict_gradient(self, X: Any, return_std: bool = False) -> Any:
         """Return the mean's derivative by each feature and, if asked, its std.
 
         Each has shape (n_queries, n_features[, n_targets]).
         """
-        model, queries = self._fitted(), self._queries(X)
-        sample = model.problem.X[:1]
-        slopes = Slopes(model.process.covariance, n_features=np.size(sample[0]))
-        slopes.prior_variance(sample.reshape(1, -1))  # Raises if not differentiable.
-        return self._moments(model.process, slopes, queries, return_std)
+        posterior, queries = self._fitted(), self._queries(X)
+        slopes = Slopes(posterior.hyperparameters.covariance, posterior.data.X[:1])
+        return self._predict(posterior, slopes, queries, return_std)
 
     def predict_components(self, X: Any, return_std: bool = False) -> Any:
         """Return the mean of each term of the kernel's sum and, if asked, its std.
@@ -274,10 +277,9 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         Each has shape (n_queries, len(component_names_)[, n_targets]). The last
         component is the mean function, so the means add up to the prediction.
         """
-        process = self._fitted().process
-        return self._moments(
-            process, Terms(process.covariance), self._queries(X), return_std
-        )
+        posterior = self._fitted()
+        terms = Terms(posterior.hyperparameters.covariance)
+        return self._predict(posterior, terms, self._queries(X), return_std)
 
     def loo_predict(
         self, return_std: bool = False, *, include_noise: bool = True
@@ -288,7 +290,9 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         """
         with reporting(self.verbose):
             stage("Leave-one-out")
-            mean, std = map(_per_target, self._fitted().leave_one_out(include_noise))
+            mean, std = leave_one_out(self._fitted(), include_noise)
+        if mean.shape[1] == 1:
+            mean, std = mean[:, 0], std[:, 0]
         return (mean, std) if return_std else mean
 
     def log_marginal_likelihood(
@@ -299,17 +303,20 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         It is -inf where the kernel matrix is not positive definite. With
         ``clone_kernel=False``, ``kernel_`` takes the new theta; predictions do not.
         """
-        model = self._fitted()
+        posterior = self._fitted()
         if theta is None:
             if eval_gradient:
                 raise ValueError("Gradient can only be evaluated for theta!=None.")
-            return model.log_likelihood
-        theta = check_theta(theta, len(model.problem.covariance.roles))
+            return posterior.log_likelihood
+        data, hyperparameters = posterior.data, posterior.hyperparameters
+        theta = hyperparameters.checked(theta)
         if not clone_kernel:
-            vars(self)["kernel_"].theta = theta
-        with reporting(self.verbose):
+            self.kernel_.theta = theta
+        with reporting(self.verbose), room_for_factors(len(data), len(data.groups())):
             stage("Log marginal likelihood")
-            point = replace(model.problem, for_gradients=eval_gradient).solve(theta)
+            point = Likelihood(data, hyperparameters, posterior.solver, eval_gradient)(
+                theta
+            )
             if point is None:
                 return (-np.inf, np.zeros_like(theta)) if eval_gradient else -np.inf
             return (point.value, point.gradient()) if eval_gradient else point.value
@@ -325,30 +332,30 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
 
         Targets whose noise differs have a factor each, stacked on a first axis.
         """
-        factors = [s.factor.built().to_dask() for s in self._fitted().process.solutions]
+        factors = [cache.factor().lower() for cache in self._fitted().factors]
         return factors[0] if len(factors) == 1 else np.stack(factors)
 
     @property
     def component_names_(self) -> list[str]:
         """What each column of ``predict_components`` is."""
-        return [
-            *map(str, additive_terms(with_names(self._fitted().kernel))),
-            "mean function",
-        ]
+        kernel = with_names(self._fitted().hyperparameters.to_kernel())
+        return [*map(str, additive_terms(kernel)), "mean function"]
 
-    def _fitted(self) -> Model:
-        if "_model" not in vars(self):
+    def _settings(self) -> Settings:
+        return Settings(*[getattr(self, name) for name in _PARAMETERS])
+
+    def _fitted(self) -> Posterior:
+        if "_posterior" not in vars(self):
             raise NotFittedError(
                 f"This {type(self).__name__} is not fitted. Call fit first."
             )
-        return self._model
+        return self._posterior
 
     def _queries(self, X: Any) -> Any:
-        if "_model" in vars(self):
-            kernel = self._model.kernel
+        if "_posterior" in vars(self):
+            kernel = self._posterior.hyperparameters.form
         else:
-            check_parameters(self)
-            kernel = self.kernel
+            kernel = self._settings().kernel
         vectors = kernel is None or kernel.requires_vector_input
         convert = inputs.lazy_features if inputs.is_lazy(X) else inputs.as_features
         queries = convert(X, vectors=vectors)
@@ -356,26 +363,37 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             inputs.require_same_features(self, X)
         return queries
 
-    def _process(self, queries: Any) -> Process:
-        if "_model" in vars(self) or self.trend is not None:  # A trend's prior is flat.
-            return self._fitted().process
+    def _posterior_or_prior(self, queries: Any) -> Posterior:
+        if (
+            "_posterior" in vars(self) or self.trend is not None
+        ):  # A trend's prior is flat.
+            return self._fitted()
         # With no data to take scales from, the default is scikit-learn's prior.
-        covariance = Covariance.of(self.kernel or RBF(), queries)
-        return Process(covariance, TargetScaling.identity(self.n_targets or 1))
+        return _fit.prior(self.kernel or RBF(), queries, self.n_targets or 1)
 
-    def _moments(
-        self, process: Process, quantity: Value, queries: Any, return_std: bool
+    def _predict(
+        self,
+        posterior: Posterior,
+        functional: Value,
+        queries: Any,
+        std: bool,
+        cov: bool = False,
     ) -> Any:
         with reporting(self.verbose):
             stage("Predicting")
-            moments = process.mean_and_std if return_std else process.mean
-            return moments(quantity, queries)
+            prediction = Prediction(
+                posterior, functional, queries, mean_only=not (std or cov)
+            )
+            if not (std or cov):
+                return prediction.mean()
+            second = prediction.std() if std else prediction.covariance()
+            return prediction.mean(), second
 
     def _essentials(self) -> dict[str, Any]:
-        return self._model.essentials()
+        return _attributes.essentials(self._posterior)
 
     def _restore(self, essentials: dict[str, Any]) -> None:
-        self._model = Model.restore(vars(self), essentials)
+        self._posterior = _attributes.restore(vars(self), essentials)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,9 +9,10 @@ import numpy as np
 from dask.utils import format_bytes, format_time
 
 from ._common.rules import COUNT
+from ._gaussian.factor_cache import require_room
 from ._runtime import current_backend
 from ._runtime.room import Room
-from .linalg._factor import arrange, factor_bytes, require_room
+from .linalg._layout import arrange, factor_bytes
 
 _EFFICIENCY = 0.85  # Of the rate of a bare matrix product.
 _MANY_ROWS = 100_000  # Fewer are prepared in a moment, and refused after that.
@@ -85,13 +86,11 @@ def plan(n_samples: int, n_features: int, *, learn: bool = True) -> Plan:
     COUNT.check(n_features, "n_features")
     n, backend = int(n_samples), current_backend()
     room = Room.on(backend, factor_bytes(n) * (2 if learn else 1))
-    runner, rows = arrange(n, None)
+    runner, sizes = arrange(n, None)
     graph = backend.graph()
     rate = graph.run([graph.task(("speed",), _flops_per_second)])[0][0]
     flops = n**3 / 3 + n**2 * (50 + 2 * n_features)  # The factor, then the kernel.
     seconds = (
         flops * (_SEARCH_COST if learn else 1) / (_EFFICIENCY * rate * runner.n_threads)
     )
-    return Plan(
-        rows[0].stop, int(room.in_memory), int(room.on_disk), room.fits, seconds
-    )
+    return Plan(sizes[0], int(room.in_memory), int(room.on_disk), room.fits, seconds)

@@ -274,11 +274,10 @@ class RelevanceDisplay(_Display):
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
         """Draw the length scales of a fitted ``DistributedExactGPRegressor``."""
         estimator = _fitted_gp(estimator)
-        problem = estimator._model.problem
-        precision = problem.covariance.precision()
+        precision = estimator._fitted().hyperparameters.covariance.precision()
         if not np.any(precision):
             raise ValueError(f"No length scales are known for {estimator.kernel_}.")
-        relevance = problem.X.std(axis=0) * np.sqrt(precision)
+        relevance = estimator.X_train_.std(axis=0) * np.sqrt(precision)
         return cls(relevance, _names(estimator, len(relevance))).plot(ax)
 
     def plot(self, ax: Any = None, *, most: int = 20) -> Self:

@@ -5,7 +5,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from daskgp._runtime.graph import DaskGraph
-from daskgp.linalg._graphs import Triangle
+from daskgp.linalg._cholesky import cholesky
+from daskgp.linalg._triangle import Triangle
 
 COLOURS = {"cholesky": "#fdd0a2", "trsm": "#c6dbef"}
 
@@ -13,7 +14,7 @@ COLOURS = {"cholesky": "#fdd0a2", "trsm": "#c6dbef"}
 def main():
     graph = DaskGraph()
     triangle = Triangle(graph, [1] * 4, {})
-    triangle.factorise(lambda i, j: None)
+    cholesky(triangle, lambda i, j: None)
     tiles = {ref.key: index for index, ref in triangle.L.items()}
 
     figure = Figure((9, 3.4), layout="constrained")

@@ -45,8 +45,10 @@ def own_cluster():
         yield client
 
 
-@pytest.fixture(params=["serial", "threads", "cluster"])
-def any_backend(request):
+BACKENDS = ["serial", "threads", "cluster"]
+
+
+def use_backend(request):
     if request.param == "cluster":
         request.getfixturevalue("on_cluster")
         yield
@@ -54,3 +56,6 @@ def any_backend(request):
         scheduler = {"serial": "synchronous", "threads": "threads"}[request.param]
         with dask.config.set(scheduler=scheduler, num_workers=3):
             yield
+
+
+any_backend = pytest.fixture(use_backend, params=BACKENDS, name="any_backend")

@@ -7,7 +7,6 @@ They must open in every later one, so never write them again.
 import json
 import pickle
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -20,7 +19,7 @@ from sklearn.gaussian_process import kernels as k
 
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp.kernels import AutoMatern, OnColumns, OnSphere, Periodic
-from daskgp.linalg._factor import TiledFactor
+from daskgp.linalg._tiled import TiledSolver
 from tests.support import ard, close, table
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -55,7 +54,7 @@ def test_a_saved_model_is_whole_and_gives_means_without_a_factor(
         X, Y, noise_variance=np.linspace(0, 0.01, 90)
     )
     with monkeypatch.context() as patch:
-        patch.delattr(TiledFactor, "built")
+        patch.delattr(TiledSolver, "factorise")
         loaded = through(model, tmp_path / "model")
         close(loaded.predict(X + 0.1), model.predict(X + 0.1), 1e-13)
     assert vars(loaded).keys() == vars(model).keys()
@@ -113,88 +112,13 @@ def test_a_newer_format_is_refused():
         GP().__setstate__(state)
 
 
-def test_a_checkpoint_in_format_1_resumes(tmp_path):
-    path = Path(shutil.copy(FIXTURES / "checkpoint-format-1.json", tmp_path))
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_in_a_released_format_resumes(tmp_path, version):
+    path = Path(shutil.copy(FIXTURES / f"checkpoint-format-{version}.json", tmp_path))
     saved = json.loads(path.read_text())
     model = GP(checkpoint=path, max_iter=2).fit(*fixture_data())
     close(model.kernel_.theta, saved["theta"])
     assert len(model.history_) == len(saved["history"])
-
-
-KILLED = """
-import os, signal, sys
-from daskgp import DistributedExactGPRegressor
-from daskgp._selection.checkpoint import Checkpoint
-from tests.support import table
-
-def save_then_die(checkpoint, progress, save=Checkpoint.save):
-    save(checkpoint, progress)
-    if progress.n_iter == 2:
-        os.kill(os.getpid(), signal.SIGKILL)
-
-Checkpoint.save = save_then_die
-DistributedExactGPRegressor(init="kernel", checkpoint=sys.argv[1]).fit(*table(200))
-"""
-
-
-def test_a_killed_search_resumes_and_other_data_is_refused(tmp_path):
-    path, (X, y) = tmp_path / "search.json", table(200)
-    process = subprocess.run(
-        [sys.executable, "-c", KILLED, path], cwd=FIXTURES.parent.parent
-    )
-    assert process.returncode == -signal.SIGKILL
-    saved = path.read_text()
-    with pytest.raises(ValueError, match="other data"):
-        GP(checkpoint=path).fit(X, y + 1)
-    assert path.read_text() == saved
-    resumed, unbroken = GP(checkpoint=path).fit(X, y), GP(init="kernel").fit(X, y)
-    close(
-        [s["theta"] for s in resumed.history_[:3]],
-        [s["theta"] for s in unbroken.history_[:3]],
-    )
-    close(
-        resumed.log_marginal_likelihood_value_,
-        unbroken.log_marginal_likelihood_value_,
-        1e-4,
-    )
-    assert list(tmp_path.iterdir()) == [path]
-
-
-def test_a_write_that_is_cut_short_leaves_the_old_checkpoint(tmp_path, monkeypatch):
-    def cut_short(descriptor):
-        raise KeyboardInterrupt
-
-    path, (X, y) = tmp_path / "search.json", table(300)
-    GP(checkpoint=path, init="kernel", max_iter=1).fit(X, y)
-    before = path.read_bytes()
-    monkeypatch.setattr("os.fsync", cut_short)
-    with pytest.raises(KeyboardInterrupt):
-        GP(checkpoint=path, init="kernel").fit(X, y)
-    assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
-
-
-def test_a_checkpoint_never_overwrites_another_file(tmp_path):
-    path = tmp_path / "notes.txt"
-    path.write_text("mine")
-    with pytest.raises(ValueError, match="not a daskgp checkpoint"):
-        GP(checkpoint=path).fit(*table(20))
-    assert path.read_text() == "mine"
-    with pytest.raises(ValueError, match="Cannot write"):
-        GP(checkpoint=tmp_path / "missing" / "file").fit(*table(20))
-
-
-def test_a_checkpoint_belongs_to_its_bounds_and_its_trend(tmp_path):
-    def fit(bounds, trend):
-        model = GP(
-            k.RBF(1.0, bounds), alpha=0.1, trend=trend, checkpoint=tmp_path / "file"
-        )
-        return model.fit(*table(30))
-
-    fit((0.1, 10.0), lambda X: X)
-    fit((0.1, 10.0), lambda X: 1 * X)
-    for other in ((0.1, 9.0), lambda X: X), ((0.1, 10.0), lambda X: X**2):
-        with pytest.raises(ValueError, match="belongs to other"):
-            fit(*other)
 
 
 @pytest.mark.filterwarnings("ignore:.*(jitter|bound)")

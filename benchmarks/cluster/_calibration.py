@@ -5,13 +5,13 @@ import time
 import numpy as np
 from distributed import Event, wait
 
-from daskgp._gaussian.derivatives import _contract
-from daskgp._gaussian.matrix import _lower_tile
+from daskgp._gaussian.likelihood import _contract
 from daskgp._runtime import current_backend, identity
 from daskgp._runtime.workarounds import one_blas_thread
 from daskgp.kernels._covariance import Covariance
 from daskgp.linalg import _tiles as tiles
-from daskgp.linalg._graphs import Triangle
+from daskgp.linalg._cholesky import cholesky
+from daskgp.linalg._triangle import Triangle
 
 from ..gp._peers import sklearn_kernel
 from ..harness import best_time
@@ -28,7 +28,7 @@ def _core_rates():
     covariance, u = Covariance.of(sklearn_kernel(FEATURES), X), X[:, :1]
     with one_blas_thread():
         product = best_time(lambda: tiles.subtract_outer(C, A, A), 10)
-        kernel = best_time(lambda: _lower_tile(covariance, X, Y), 5)
+        kernel = best_time(lambda: covariance.block(X, Y), 5)
         contraction = best_time(lambda: _contract(covariance, A.T, X, Y, u, u), 5)
         copy = best_time(lambda: tiles.copy(A), 10)
         many, v = [tiles.copy(A) for _ in range(16)], np.ones((_TILE, 1))
@@ -83,7 +83,7 @@ def _task_rates(client, n_tiles=48):
     unit = graph.task(("held",), _released, np.eye(8, order="F"))
     zero = graph.task(("zero",), np.multiply, unit, 0.0)
     triangle, marks = Triangle(graph, [8] * n_tiles, {}), [time.process_time()]
-    triangle.factorise(lambda i, j: graph.inner(tiles.copy, zero if i > j else unit))
+    cholesky(triangle, lambda i, j: graph.inner(tiles.copy, zero if i > j else unit))
     marks.append(time.process_time())
     kept = graph.run([], list(triangle.L.values()))[1]
     while kept[-1].key not in scheduler.tasks:

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskgp._gaussian.problem import Problem
+from daskgp._gaussian.data import Data
+from daskgp._gaussian.hyperparameters import Hyperparameters
+from daskgp._gaussian.likelihood import Likelihood
 from daskgp._runtime import Backend, Graph
 from daskgp._runtime.choice import running_on
 from daskgp.kernels._covariance import Covariance
+from daskgp.linalg._tiled import TiledSolver
 
 from ..gp._peers import sklearn_kernel
 from ._simulation import Job, simulate
@@ -84,14 +87,15 @@ def _price(machine, name, args):
             return first, passes(first)
         case "log_determinant":
             return (), 0.0
-        case "_diagonal_tile":
-            b = args[1].shape[0]
-            return (b, b), machine.kernel * b * b / 2
-        case "_lower_tile":
-            shape = args[1].shape[0], args[2].shape[0]
-            return shape, machine.kernel * math.prod(shape)
+        case "add_diagonal":
+            return first.shape, 0.0
+        case "block":
+            shape = first.shape[0], args[-1].shape[0]
+            return shape, machine.kernel * math.prod(shape) / (
+                2 if len(args) == 1 else 1
+            )
         case "_contract":
-            entries = math.prod(args[1].shape) / (2 if args[3] is None else 1)
+            entries = math.prod(first.shape) / (2 if args[2] is None else 1)
             return (FEATURES + 2,), machine.contraction * entries
     raise NotImplementedError(f"The model has no price for {name}.")
 
@@ -102,7 +106,8 @@ class _TracedGraph(Graph):
         self.n_owners, self.n_threads = backend.n_owners, backend.n_threads
 
     def inner(self, function, *args):
-        shape, seconds = _price(self._backend.machine, function.__name__, args)
+        name = getattr(function, "func", function).__name__
+        shape, seconds = _price(self._backend.machine, name, args)
         parts = [a for a in args if type(a) in (Value, Result)]
         inputs = tuple(result for part in parts for result in part.inputs)
         return Value(shape, seconds + sum(part.seconds for part in parts), inputs)
@@ -162,14 +167,18 @@ def model(machine, n, n_workers, threads_each, link=math.inf, gradient=True, siz
     """Return the modelled figures of a fixed fit on n rows, and of its gradient."""
     backend, zeros = Traced(machine, n_workers, threads_each, link), np.zeros((n, 1))
     X = np.zeros((n, FEATURES))
-    covariance = Covariance.of(sklearn_kernel(FEATURES), X)
+    kernel, data = (
+        sklearn_kernel(FEATURES),
+        Data(X, zeros, zeros, np.zeros(1), np.ones(1)),
+    )
+    hyperparameters = Hyperparameters(kernel, Covariance.of(kernel, X))
     with running_on(backend):
-        evaluation = Problem(covariance, X, zeros, zeros, block_size=size).solve()
+        evaluation = Likelihood(data, hyperparameters, TiledSolver(size))(kernel.theta)
         stages = {"fit": (backend.outcomes[:], n**3 / 3)}
         if gradient:
             evaluation.gradient()
             stages["gradient"] = backend.outcomes[-1:], 2 * n**3 / 3
-    row = {"tiles": len(evaluation.solutions[0].factor.built().sizes)}
+    row = {"tiles": len(evaluation.posterior.factors[0].factor().sizes)}
     for name, (outcomes, flops) in stages.items():
         *sums, _ = map(sum, zip(*outcomes, strict=True))
         total = dict(zip(outcomes[0]._fields, sums, strict=False))

@@ -4,12 +4,18 @@ import os
 from contextlib import ExitStack
 
 from daskgp import DistributedExactGPRegressor
-from daskgp._gaussian import derivatives
+from daskgp._gaussian.likelihood import Evaluation
 
 from ..gp.engine import estimator
 from ..harness import PeakMemory, Run, best_time, options, print_table, print_targets
 from ..harness.data import load, split, standardise
 from ..harness.workers import running
+
+
+def gradient_from_factor(model):
+    """Return the gradient at a model's own theta, with no new factorisation."""
+    posterior = model._posterior
+    return Evaluation(posterior, posterior.hyperparameters.covariance).gradient()
 
 
 def stages(X, y, pids, gradient=True):
@@ -21,9 +27,7 @@ def stages(X, y, pids, gradient=True):
     row, share, models = {}, 4 * len(X) ** 2 / len(pids), []
     works = {"fit": lambda: models.append(estimator("daskgp", X, y))}
     if gradient:
-        works["gradient"] = lambda: derivatives.gradient(
-            *models[0]._model.process.solutions
-        )
+        works["gradient"] = lambda: gradient_from_factor(models[0])
     with ExitStack() as stack:
         peaks = [stack.enter_context(PeakMemory(pid)) for pid in pids]
         for name, work in works.items():

@@ -4,13 +4,11 @@ import math
 
 import dask
 
-from daskgp._gaussian import derivatives
-
 from ..gp.engine import estimator
 from ..harness import Run, best_time, options, print_table
 from ..harness.data import load, split, standardise
 from ..harness.namespaces import hosts, move_to_hub, traffic
-from .cluster import warm_up
+from .cluster import gradient_from_factor, warm_up
 
 CASES = [(10_000, 2, None), (10_000, 2, 1.0), (12_000, 4, None)]  # Rows, workers, Gb/s
 
@@ -22,9 +20,7 @@ def across_hosts(X, y, count, gigabits):
         results["model"] = estimator("daskgp", X, y)
 
     def gradient():
-        results["gradient"] = derivatives.gradient(
-            *results["model"]._model.process.solutions
-        )
+        results["gradient"] = gradient_from_factor(results["model"])
 
     def answers():
         model = results["model"]

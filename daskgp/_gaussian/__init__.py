@@ -1,1 +1,1 @@
-"""The algebra of GP regression, after Rasmussen and Williams, algorithm 2.1."""
+"""The algebra of GP regression: data and hyperparameters in, a posterior out."""

@@ -1,46 +1,50 @@
 """Telling a Cholesky failure that is only rounding from one that is a fault."""
 
+from collections.abc import Callable
+from contextlib import suppress
+
 import numpy as np
 
-from .._common.typing import Array
-from .matrix import MOST_JITTER, relative_jitters
-from .problem import Evaluation, Problem
+from ..kernels._covariance import Covariance
+from ..linalg._factor import Matrix
 
-_PROBE_ROWS = 1000
+MOST_JITTER = 1e-8  # Relative to the diagonal. Rounding cannot explain more.
+_GROWTH = 100  # Each try costs a factorisation, so there are at most five.
+_PROBE_ROWS = 1000  # Their eigenvalues take a moment.
 
 
-def solve_with_jitter(problem: Problem, name: str) -> tuple[Evaluation, float]:
-    """Solve a problem that failed as it stands, with the least jitter that works.
+def with_jitter[T](attempt: Callable[[float], T], n: int, diagonal: float) -> T | None:
+    """Return the first ``attempt(jitter)`` that raises no ``LinAlgError``, if any.
 
-    Raises ``LinAlgError``, which calls the kernel ``name``, if jitter is no remedy.
+    Jitter grows from the rounding error of n terms of the size of ``diagonal``.
     """
-    K = problem.groups()[0][0]
-    rows = slice(None, None, -(-len(problem) // _PROBE_ROWS))
+    relative = 10 * max(n, 10) * float(np.finfo(np.float64).eps)
+    while True:
+        with suppress(np.linalg.LinAlgError):
+            return attempt(min(relative, MOST_JITTER) * diagonal)
+        if relative >= MOST_JITTER:
+            return None
+        relative *= _GROWTH
+
+
+def mean_diagonal(K: Matrix, covariance: Covariance) -> float:
+    """Return the average variance in a kernel matrix."""
     with np.errstate(all="ignore"):
-        size, probe = K.mean_diagonal(), K.covariance.upper(K.X[rows])
-    cause = _evident_fault(probe + np.diag(K.noise[rows]), size)
-    if cause is None:
-        for relative in relative_jitters(len(problem)):
-            if solved := problem.with_jitter(relative * size).solve():
-                return solved, relative * size
-        cause = (
-            f"Adding {MOST_JITTER:g} of its diagonal did not help, so rounding is not the "
-            "cause. Check that the kernel is a valid covariance for these inputs."
-        )
-    raise np.linalg.LinAlgError(
-        f"The kernel {name} does not give a positive definite matrix. {cause}"
-    )
+        return float(np.mean(covariance.variance(K.X) + K.diagonal))
 
 
-def _evident_fault(upper: Array, size: float) -> str | None:
+def evident_fault(K: Matrix, diagonal: float) -> str | None:
     """Name a fault that a sample of the matrix proves, which spares the retries."""
-    if not (np.isfinite(upper).all() and np.isfinite(size)):
+    rows = slice(None, None, -(-len(K.X) // _PROBE_ROWS))
+    with np.errstate(all="ignore"):
+        sample = K.block(K.X[rows]) + np.diag(K.diagonal[rows])
+    if not (np.isfinite(sample).all() and np.isfinite(diagonal)):
         return (
             "It gives NaN or infinity on this data. Check its hyperparameters, and "
             "rescale features that are large enough to overflow."
         )
-    smallest = np.linalg.eigvalsh(upper, UPLO="U")[0]
-    if smallest < -MOST_JITTER * abs(size):
+    smallest = np.linalg.eigvalsh(sample)[0]
+    if smallest < -MOST_JITTER * abs(diagonal):
         return (
             f"It has an eigenvalue of {smallest:.3g}, far beyond rounding, so the "
             "kernel is not a valid covariance for these inputs and more noise would "

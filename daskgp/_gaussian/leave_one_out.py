@@ -2,51 +2,41 @@
 
 import numpy as np
 
-from .._common.jit import compiled
 from .._common.typing import Array
-from ..linalg import _tiles as tiles
-from ..linalg._window import Window
-from .solution import Solution
+from .._common.warnings import warn
+from .posterior import Posterior
+
+_FULL_LEVERAGE = (
+    1 - 1e-10
+)  # That of a row which alone fixes a coefficient, to rounding.
 
 
-@compiled(reorder_sums=True)
-def _upper_row_squares(U: Array) -> Array:
-    sums = np.empty(len(U))
-    for i in range(len(U)):
-        row, total = U[i, i:], 0.0
-        for j in range(len(row)):
-            total += row[j] * row[j]
-        sums[i] = total
-    return sums
+def leave_one_out(posterior: Posterior, include_noise: bool) -> tuple[Array, Array]:
+    """Return each row's held-out mean and std, of shape (n, targets), in n^3 / 3 flops.
 
-
-def _squares(M: Array, is_triangle: bool) -> Array:
-    """Return each column's sum of squares. A triangle's upper part is not read."""
-    if is_triangle:
-        return _upper_row_squares(np.require(M.T, requirements=["C", "A", "W"]))
-    return tiles.column_squares(M)
-
-
-def precision_diagonal(solution: Solution) -> Array:
-    """Return the diagonal of K^-1, less what the trend explains, in n^3 / 3 flops.
-
-    Row i's held-out residual is alpha[i] over entry i, and its variance 1 over it.
+    With P = K^-1, less what the trend explains, row i's residual is alpha[i] / P[i, i]
+    and its variance 1 / P[i, i].
     """
-    built = solution.factor.built()
-    triangle = built.triangle(built.n**3 / 3)
-    graph, owners = triangle.graph, triangle.owners
-    window = Window(graph)
-    for j in range(len(owners)):
-        parts = [
-            graph.task(("squares", i, j), _squares, M, i == j, owner=owners[i])
-            for i, M in triangle.inverse_factor_column(
-                j, window.gate(len(owners) - j)
-            ).items()
-        ]
-        window.results.append(
-            graph.task(("loo", j), tiles.total, *parts, owner=owners[j])
+    data, caches = posterior.data, posterior.factors
+    precision = np.column_stack([cache.factor().inverse_diagonal() for cache in caches])
+    alone = np.zeros(len(data), dtype=bool)
+    if basis := data.basis:
+        precision -= np.column_stack(
+            [(c.trend(basis).G ** 2).sum(axis=1) for c in caches]
         )
-    diagonal = np.concatenate(graph.run(window.results)[0])
-    if trend := solution.trend():
-        diagonal -= (trend.G**2).sum(axis=1)
-    return diagonal
+        alone = (basis.Q**2).sum(axis=1) > _FULL_LEVERAGE
+    if alone.any():
+        warn(
+            f"Rows {np.flatnonzero(alone)} each fix a coefficient of the trend alone, so "
+            "the other rows cannot predict them: their mean is NaN and their std is "
+            "infinite. Use a trend with fewer columns.",
+            RuntimeWarning,
+        )
+        precision[alone] = np.nan
+    mean = data.Y - posterior.alpha / precision
+    variance = 1 / precision - data.noise
+    if not include_noise:
+        variance -= posterior.hyperparameters.covariance.diagonal(data.X)[1][:, None]
+    std = np.sqrt(np.maximum(variance, 0.0))
+    std[alone] = np.inf
+    return data.centre + mean * data.scale, std * data.scale

@@ -1,120 +1,120 @@
-"""The graphs of predictive variances and covariances, a batch of queries at a time."""
+"""Conditioning on the data: Rasmussen and Williams, algorithm 2.1 and section 2.7."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from .._common.jit import compiled
 from .._common.typing import Array
-from .._runtime import Ref, identity
-from ..linalg import _tiles as tiles
-from ..linalg._graphs import Triangle
-from ..linalg._layout import cut
-from ..linalg._sums import Term, chain
-from ..linalg._window import Window
-from .matrix import share_rows
-from .quantities import Value
-
-BATCH = 1024  # Columns solved together. Memory is n times this, per thread.
+from .._common.warnings import warn
+from ..kernels._covariance import Covariance
+from ..linalg._factor import Factor, Matrix, Solver
+from .data import Data
+from .factor_cache import FactorCache
+from .hyperparameters import Hyperparameters
+from .jitter import MOST_JITTER, evident_fault, mean_diagonal, with_jitter
+from .trend import Basis, TrendFactors
 
 
-def batches(m: int, width: int, n_threads: int) -> list[slice]:
-    """Cut m queries into batches, enough for all threads if each gets a fair few."""
-    count = math.ceil(m * width / BATCH / n_threads) * n_threads
-    return cut(m, math.ceil(max(m / count, 256 / width)))
-
-
-def unexplained(quantity: Value, queries: Array, *explained: Array) -> Array:
-    """Return the prior variances, less the sum of what the training rows explain."""
-    variance = quantity.prior_variance(queries)
-    variance[:, quantity.informed()] -= tiles.total(*explained).reshape(
-        len(queries), -1
-    )
-    return np.maximum(variance, 0.0)  # Rounding can take away more than there is.
-
-
-@compiled()
-def mirrored(upper: Array) -> Array:
-    """Copy the upper triangle over the lower one, in place, a cached strip at a time."""
-    for start in range(0, len(upper), 32):
-        for i in range(start + 1, len(upper)):
-            for j in range(start, min(start + 32, i)):
-                upper[i, j] = upper[j, i]
-    return upper
-
-
-def _prior_block(value: Value, A: Array, B: Array | None) -> Array:
-    if B is None:
-        return value.covariance.upper(A, value.noise).T
-    return value.covariance.cross(B, A).T
-
-
-def _finish_corner(block: Array, variance: Array) -> Array:
-    np.fill_diagonal(block, variance[:, 0])  # So that std is exactly the root of it.
-    return mirrored(block.T)
-
-
+@dataclass(frozen=True)
 class Posterior:
-    """Adds to a graph the tasks for V = L^-1 k(X, queries), and what follows from V."""
+    """A GP given some data. With no rows, and so no factors, it is the prior."""
 
-    def __init__(self, quantity: Value, X: Array, triangle: Triangle) -> None:
-        self._graph = triangle.graph
-        self._triangle = triangle
-        self._quantity = quantity
-        self._rows = triangle.rows()
-        self._X = share_rows(self._graph, X, self._rows)
+    data: Data
+    hyperparameters: Hyperparameters
+    solver: Solver
+    factors: Sequence[FactorCache]  # One for each of ``data.groups()``.
+    alpha: Array  # K^-1 (Y - H beta), of shape (n, targets)
+    beta: Array | None  # The trend's coefficients, by generalised least squares.
+    log_likelihood: float  # Summed over targets.
 
-    def _cross(self, i: int, queries: Ref) -> Ref:
-        """Return a call that makes tile i of k(X, queries). A table has all the queries."""
-        if (table := self._quantity.table) is not None:
-            order = "K" if len(self._rows) == 1 else "C"  # Sums want rows.
-            return self._graph.inner(tiles.copy, table[:, self._rows[i]].T, order)
-        return self._graph.inner(self._quantity.cross, self._X[i], queries)
+    def release(self) -> None:
+        """Free the factors. They come back when they are next needed."""
+        for cache in self.factors:
+            cache.release()
 
-    def _whiten(
-        self, queries: Ref, size: int, after: Ref
-    ) -> tuple[dict[int, Ref], Ref]:
-        """Return the tiles of V, and the variances k(x, x) - v^T v."""
-        graph, owners, quantity = self._graph, self._triangle.owners, self._quantity
-        V = self._triangle.forward(
-            lambda i: self._cross(i, queries),
-            size * len(quantity.informed()),
-            after=after,
-        )
-        explained = [
-            graph.task(("explained", i), tiles.column_squares, V[i], owner=owners[i])
-            for i in V
-        ]
-        arguments = quantity, queries, *explained
-        return V, graph.task(("variance",), unexplained, *arguments, owner=owners[-1])
 
-    def variances(self, queries: Sequence[Ref], sizes: Sequence[int]) -> list[Ref]:
-        """Return each batch's variances. Only a few batches are in memory at once."""
-        window = Window(self._graph)
-        for batch, size in zip(queries, sizes, strict=True):
-            window.results.append(
-                self._whiten(batch, size, window.gate(len(self._X)))[1]
+def kernel_matrices(data: Data, covariance: Covariance) -> list[Matrix]:
+    """Return ``K = k(X) + diag(noise)`` for each of ``data.groups()``."""
+    return [Matrix(covariance.block, data.X, noise) for noise in data.noise.T]
+
+
+def _solve(
+    factor: Factor, Y: Array, basis: Basis | None
+) -> tuple[Array, Array | None, TrendFactors | None, float]:
+    """Return alpha, beta, the trend's factors, and the log marginal likelihood.
+
+    That is ``-(y^T alpha + log det K + n log 2 pi) / 2``, and with a trend the restricted
+    likelihood of equation 2.45.
+    """
+    (count, t), log_det = Y.shape, factor.log_determinant
+    if basis is None:
+        alpha, beta, trend = factor.solve(Y), None, None
+    else:
+        # Taking out ordinary least squares first spares a cancellation later.
+        ordinary = basis.Q.T @ Y
+        residuals = Y - basis.Q @ ordinary
+        solved = factor.solve(np.hstack([residuals, basis.Q]))
+        trend = TrendFactors.of(basis, solved[:, t:])
+        z = trend.G.T @ residuals
+        alpha, beta = solved[:, :t] - trend.G @ z, basis.T @ ordinary + trend.C @ z
+        Y, log_det, count = Y - basis.H @ beta, log_det + trend.log_det, count - len(z)
+    constant = log_det + count * math.log(2 * math.pi)
+    return alpha, beta, trend, -0.5 * (np.vdot(Y, alpha) + t * constant)
+
+
+def condition(
+    data: Data,
+    hyperparameters: Hyperparameters,
+    solver: Solver,
+    factors: Iterable[Factor] | None = None,
+) -> Posterior:
+    """Return the posterior. Raises ``LinAlgError`` unless K is positive definite.
+
+    ``factors`` are those of ``kernel_matrices``, if they are made in some other way.
+    """
+    matrices = kernel_matrices(data, hyperparameters.covariance)
+    factors = map(solver.factorise, matrices) if factors is None else factors
+    caches, alphas, betas, total = [], [], [], 0.0
+    for K, factor, targets in zip(matrices, factors, data.groups(), strict=True):
+        alpha, beta, trend, value = _solve(factor, data.Y[:, targets], data.basis)
+        caches.append(FactorCache(K, hyperparameters.covariance, solver, factor, trend))
+        alphas.append(alpha)
+        betas += [] if beta is None else [beta]
+        total += value
+    if not np.isfinite(total):
+        raise np.linalg.LinAlgError("The likelihood is not finite.")
+    alpha, beta = np.hstack(alphas), np.hstack(betas) if betas else None
+    return Posterior(data, hyperparameters, solver, caches, alpha, beta, total)
+
+
+def condition_with_jitter(
+    data: Data, hyperparameters: Hyperparameters, solver: Solver
+) -> Posterior:
+    """Return the posterior with the least jitter that works, where none has failed."""
+
+    def attempt(jitter: float) -> Posterior:
+        return condition(data.with_jitter(jitter), hyperparameters, solver)
+
+    covariance = hyperparameters.covariance
+    K = kernel_matrices(data, covariance)[0]
+    size = mean_diagonal(K, covariance)
+    if (cause := evident_fault(K, size)) is None:
+        if posterior := with_jitter(attempt, len(data), size):
+            warn(
+                "Rounding made the kernel matrix lose positive definiteness, so "
+                f"{posterior.data.jitter - data.jitter:.3g} was added to its diagonal (see "
+                "jitter_). Rows that repeat, or nearly so, cause this when there is no "
+                "noise: add a WhiteKernel or raise alpha.",
+                RuntimeWarning,
             )
-        return window.results
-
-    def covariances(
-        self, queries: Sequence[Ref], sizes: Sequence[int]
-    ) -> dict[tuple[int, int], Ref]:
-        """Return blocks (a, b), b <= a, of k(queries) - V^T V."""
-        graph, blocks = self._graph, {}
-        whitened = [
-            self._whiten(*job, None) for job in zip(queries, sizes, strict=True)
-        ]
-        for a, (V, variance) in enumerate(whitened):
-            for b, (U, _) in enumerate(whitened[: a + 1]):
-                label, owner = ("covariance", a, b), a + b
-                other = queries[b] if b < a else None
-                prior = graph.inner(_prior_block, self._quantity, queries[a], other)
-                step = tiles.subtract_inner if b < a else tiles.subtract_gram
-                terms = [Term((V[i], U[i]) if b < a else (V[i],)) for i in V]
-                block = chain(graph, label, prior, step, terms, owner)
-                if b == a:
-                    block = graph.inner(_finish_corner, block, variance)
-                blocks[a, b] = graph.task(label, identity, block, owner=owner)
-        return blocks
+            return posterior
+        cause = (
+            f"Adding {MOST_JITTER:g} of its diagonal did not help, so rounding is not the "
+            "cause. Check that the kernel is a valid covariance for these inputs."
+        )
+    raise np.linalg.LinAlgError(
+        f"The kernel {hyperparameters.to_kernel()} does not give a positive definite "
+        f"matrix. {cause}"
+    )

@@ -11,8 +11,9 @@ import numpy as np
 
 from .._common.inputs import as_floats
 from .._common.typing import Array
+from ..kernels._scales import mean_and_std
 
-_STEP = 1e-5  # Of a feature's spread, for a callable's central differences.
+_STEP = 1e-5  # Of a feature's std, for a callable's central differences.
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,18 @@ class Trend:
 
     kind: str | Callable[[Array], Any]
     origin: Array
-    spread: Array
+    std: Array
+
+    @classmethod
+    def of(cls, kind: str | Callable[[Array], Any], X: Array) -> Trend:
+        """Return the trend of this kind for the training rows X."""
+        if X.ndim == 2 and X.dtype.kind in "biuf":
+            return cls(kind, *mean_and_std(X.astype(np.float64, copy=False)))
+        if kind == "linear":
+            raise ValueError(
+                "trend='linear' needs numeric features. Pass a callable instead."
+            )
+        return cls(kind, np.zeros(0), np.zeros(0))
 
     def __call__(self, X: Array) -> Array:
         if callable(self.kind):
@@ -36,13 +48,13 @@ class Trend:
         if self.kind == "constant":
             return ones
         offsets = X - self.origin
-        # In a column with no spread, a difference that is only rounding has no slope.
-        noise = (self.spread == 0) & (np.abs(offsets) <= 1e-14 * np.abs(self.origin))
+        # In a column that does not vary, a difference that is only rounding has no slope.
+        noise = (self.std == 0) & (np.abs(offsets) <= 1e-14 * np.abs(self.origin))
         return np.hstack([ones, np.where(noise, 0.0, offsets)])
 
     def slopes(self, X: Array) -> Array:
         """Return dh/dx, of shape (samples, features, basis functions)."""
-        steps = np.broadcast_to(np.where(self.spread > 0, self.spread, 1.0), X.shape)
+        steps = np.broadcast_to(np.where(self.std > 0, self.std, 1.0), X.shape)
         if callable(self.kind):  # Smaller near zero, where logarithms and roots bend.
             steps = _STEP * np.clip(np.abs(X), 1e-3 * steps, steps)
         columns = []
@@ -59,7 +71,7 @@ class Trend:
         return np.vstack([intercept, coefficients[1:]])
 
 
-class Span(NamedTuple):
+class Basis(NamedTuple):
     """A basis H, and orthonormal columns ``Q = H T`` that span it even if it is singular."""
 
     H: Array
@@ -68,7 +80,7 @@ class Span(NamedTuple):
     log_volume: float  # log det(H^T H) / 2
 
     @classmethod
-    def of(cls, H: Array) -> Span:
+    def of(cls, H: Array) -> Basis:
         """Orthonormalise H."""
         norms = np.linalg.norm(H, axis=0)
         norms[norms == 0] = 1.0
@@ -91,9 +103,9 @@ class TrendFactors(NamedTuple):
     log_det: float  # log det A
 
     @classmethod
-    def of(cls, span: Span, solved: Array) -> TrendFactors:
+    def of(cls, basis: Basis, solved: Array) -> TrendFactors:
         """Make the factors from ``solved = K^-1 Q``."""
-        R = np.linalg.cholesky(span.Q.T @ solved)
+        R = np.linalg.cholesky(basis.Q.T @ solved)
         C = np.linalg.inv(R).T
-        log_det = 2 * (float(np.log(R.diagonal()).sum()) + span.log_volume)
-        return cls(span.T @ C, solved @ C, log_det)
+        log_det = 2 * (float(np.log(R.diagonal()).sum()) + basis.log_volume)
+        return cls(basis.T @ C, solved @ C, log_det)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .backend import Backend
+from .placement import run_inline
 
 _TASKS_PER_THREAD = 4  # Enough to even out the load, and few enough to cost little.
 
@@ -16,11 +17,11 @@ class _Batch:
 
 
 def _apply(function: Callable[..., Any], batch: _Batch, args: _Batch) -> list[Any]:
-    return [function(item, *args.items) for item in batch.items]
+    return [run_inline(function, item, *args.items) for item in batch.items]
 
 
 class ParallelMap:
-    """Spreads items evenly over the workers once, for any number of maps."""
+    """Deals items to the workers once, for any number of maps. Calls nest no tasks."""
 
     def __init__(self, backend: Backend, items: Sequence[Any]) -> None:
         self._backend = backend

@@ -1,4 +1,4 @@
 """Choosing hyperparameters: starting points, and the search from them.
 
-This layer is handed an objective and a parallel map, and knows nothing of tiles.
+This layer is handed a likelihood, and knows nothing of factors or tiles.
 """

@@ -1,10 +1,11 @@
-"""What the search needs of a problem, and the space that it searches."""
+"""What the search needs of a likelihood, and the space that it searches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
 
 from .._common.typing import Array
 from ..kernels._covariance import Covariance
@@ -25,12 +26,9 @@ class Point(Protocol):
 # Gives None where the kernel matrix is not positive definite.
 type Objective = Callable[[Array], Point | None]
 
-# ``spread(items)(function, *args)`` is ``[function(item, *args) for item in items]``.
-type Spread = Callable[[Sequence[Any]], Callable[..., list[Any]]]
 
-
-class Data(Protocol):
-    """A problem whose rows can be taken apart."""
+class Likelihood(Protocol):
+    """An objective whose rows can be taken apart."""
 
     @property
     def X(self) -> Array: ...
@@ -41,11 +39,9 @@ class Data(Protocol):
     @property
     def covariance(self) -> Covariance: ...
 
-    def __len__(self) -> int: ...
+    def subset(self, rows: Array) -> Likelihood: ...
 
-    def subset(self, rows: Array) -> Self: ...
-
-    def solve(self, theta: Array) -> Point | None: ...
+    def __call__(self, theta: Array) -> Point | None: ...
 
 
 class Step(NamedTuple):
@@ -69,6 +65,33 @@ class Space:
     roles: tuple[Role, ...]
     log_prior: Callable[[Array], float] | None = None
 
+    @classmethod
+    def of(
+        cls,
+        kernel: Kernel,
+        roles: tuple[Role, ...],
+        log_prior: Callable[[Array], float] | None,
+    ) -> Space:
+        """Return the space of a kernel's free hyperparameters."""
+        with np.errstate(all="ignore"):  # A lower bound of 0 is no bound.
+            (lower, upper), theta = kernel.bounds.T, kernel.theta
+        if not (
+            (lower <= upper).all() and np.isfinite(np.clip(theta, lower, upper)).all()
+        ):
+            raise ValueError(
+                f"The free hyperparameters of {kernel} must be positive, with bounds such "
+                "that 0 <= lower <= upper. To hold one still, set its bounds to 'fixed'."
+            )
+        return cls(lower, upper, roles, log_prior)
+
+    def require_finite(self) -> None:
+        """Raise ``ValueError`` unless random starts can be drawn from within the bounds."""
+        if not np.isfinite([self.lower, self.upper]).all():
+            raise ValueError(
+                "n_restarts_optimizer draws starts from within the bounds, which requires "
+                "that all bounds are finite and above 0. Narrow them."
+            )
+
     def clip(self, theta: Array) -> Array:
         """Return the nearest theta within bounds."""
         return np.minimum(np.maximum(theta, self.lower), self.upper)
@@ -76,6 +99,10 @@ class Space:
     def by_role(self, values: dict[Role, float]) -> Array:
         """Return a value for each entry of theta, and 0 for roles not listed."""
         return np.array([values.get(role, 0.0) for role in self.roles])
+
+    def has(self, role: Role) -> Array:
+        """Say of each entry of theta whether it has this role."""
+        return np.array([own is role for own in self.roles])
 
     def safer(self, theta: Array) -> Array:
         """Return a nearby theta whose kernel matrix is better conditioned."""

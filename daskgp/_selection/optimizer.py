@@ -17,6 +17,7 @@ from ..kernels._nodes import Role
 from .objective import Objective, Point, Space, Step
 from .prior import with_prior
 
+LOOSE = 0.1  # A tolerance, in nats, that is enough to tell optima apart.
 _MEMORY = 4  # Older gradients describe curvature that is no longer there.
 _FAR = 20.0  # s.H.s of a step too long to say anything of the curvature here.
 _WEAK = 1.0  # Curvature, in nats, below which a hyperparameter has next to no effect.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
 
 from .._common.typing import Array
 from .objective import Objective, Point, Space
@@ -41,6 +42,16 @@ class _Weighted:
         above, below = self._differences()
         return self.likelihood.curvature() + np.diag(
             np.maximum(below - above, 0) / _STEP
+        )
+
+
+def check_prior(space: Space, theta: Array, kernel: Kernel) -> None:
+    """Raise ``ValueError`` unless the prior is finite where the kernel starts."""
+    prior = space.log_prior(space.clip(theta)) if space.log_prior else 0.0
+    if np.ndim(prior) or not np.isfinite(prior):
+        raise ValueError(
+            f"log_prior must return one finite number at the start, {kernel}, but it "
+            f"gave {prior}. It takes kernel.theta, the hyperparameters' logarithms."
         )
 
 

@@ -6,8 +6,9 @@ from numbers import Integral
 import numpy as np
 
 from .._common.typing import Array
-from .._runtime import stage
-from .objective import Data, Record, Space, Spread, Step
+from .._runtime import ParallelMap, stage
+from .._runtime.placement import STARTS, place
+from .objective import Likelihood, Record, Space, Step
 from .optimizer import optimise
 
 _FEWEST_ROWS = 30
@@ -81,23 +82,23 @@ def extrapolate(sizes: Array, thetas: Array, n: int) -> Array:
     return np.polyfit(np.log(sizes / n), thetas, 1, w=np.sqrt(sizes))[1]
 
 
-def _subset_fit(subset: Data, starts: list[Array], space: Space) -> list[Step]:
-    return optimise(subset.solve, starts, space, _ITERATIONS, _TOL)
+def _subset_fit(subset: Likelihood, starts: list[Array], space: Space) -> list[Step]:
+    return optimise(subset, starts, space, _ITERATIONS, _TOL)
 
 
 def subset_starts(
-    data: Data,
+    likelihood: Likelihood,
     starts: list[Array],
     settings: Subsets,
     rng: np.random.RandomState,
     space: Space,
-    spread: Spread,
     record: Record,
 ) -> list[Array]:
     """Return the extrapolated theta, and the largest subsets' own as a safeguard."""
     stage("Start: random subsets")
-    subsets = draw_subsets(len(data), settings, rng)
-    climbs = spread([data.subset(rows) for rows in subsets])(_subset_fit, starts, space)
+    subsets = draw_subsets(n := len(likelihood.X), settings, rng)
+    each = ParallelMap(place(STARTS, n), [likelihood.subset(rows) for rows in subsets])
+    climbs = each(_subset_fit, starts, space)
     fits = [
         (len(rows), steps) for rows, steps in zip(subsets, climbs, strict=True) if steps
     ]
@@ -108,4 +109,4 @@ def subset_starts(
     sizes = np.array([size for size, _ in fits])
     thetas = np.array([steps[-1].theta for _, steps in fits])
     largest = np.median(thetas[sizes == sizes.max()], axis=0)
-    return [largest, space.clip(extrapolate(sizes, thetas, len(data)))]
+    return [largest, space.clip(extrapolate(sizes, thetas, n))]

@@ -14,10 +14,10 @@ from sklearn.gaussian_process.kernels import (
 )
 
 from .._common.typing import Array
-from ._nodes import Scales
+from ._scales import Scales
 
 # Bounds as multiples of y's variance, and of each feature's standard deviation. At
-# the noise floor the kernel matrix is still about positive definite in float64.
+# the least noise the kernel matrix is still about positive definite in float64.
 _RANGES = {
     "amplitude": (1e-5, 1e5),
     "length_scale": (1e-5, 1e5),
@@ -106,15 +106,15 @@ class AutoMatern(StationaryKernelMixin, Kernel):
 
     def _adapt(self, scales: Scales) -> None:
         """Replace every None by a value taken from the data."""
-        varies = scales.spread > 0
-        unit = np.where(varies, scales.spread, 1.0)
+        varies = scales.std > 0
+        unit = np.where(varies, scales.std, 1.0)
         if self.length_scale is None:
             # A constant feature says nothing, so it starts switched off.
-            reach = np.where(
+            factor = np.where(
                 varies, math.sqrt(varies.sum()), _RANGES["length_scale"][1]
             )
-            self.length_scale = unit * reach
-        extent = np.column_stack([np.where(varies, scales.fine, 1.0), unit])
+            self.length_scale = unit * factor
+        extent = np.column_stack([np.where(varies, scales.robust_std, 1.0), unit])
         if np.size(self.length_scale) != len(unit):
             extent = np.sqrt((extent**2).sum(axis=0, keepdims=True))
         if self.length_scale_bounds is None:

@@ -7,14 +7,15 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from .._common.typing import Array
 from ._derivatives import slope_moments, slopes
-from ._nodes import Node, Role, Scales, Sum, White
+from ._nodes import Node, Role, Sum, White
+from ._scales import Scales
 from ._strips import Points, Strip, cross_strips, upper_strips
 from ._translate import translate
 
 _STRIP_ENTRIES = 24_576  # Three such strips fit a small second-level cache.
 _OPAQUE_HEIGHT = 320  # A user's kernel costs more per call, so it gets fewer calls.
 _WIDTH = 1024  # Columns taken at once by sums that keep no tile.
-_KEPT_ENTRIES = 2**24  # The most values of a user's kernel and its gradient to keep.
+_CACHED_ENTRIES = 2**24  # The most values of a user's kernel and its gradient to keep.
 
 
 class Covariance:
@@ -23,9 +24,8 @@ class Covariance:
     def __init__(self, root: Node) -> None:
         self._root = root
         self.roles: tuple[Role, ...] = root.roles
-        self.is_fused = root.is_fused
+        self.is_compiled = root.is_compiled
         self.is_white = isinstance(root, White)
-        self._whole: Strip | None = None
 
     @classmethod
     def of(cls, kernel: Kernel, X: Array) -> Covariance:
@@ -36,28 +36,11 @@ class Covariance:
         """Return the kernel with its free hyperparameters at ``exp(theta)``."""
         return Covariance(self._root.at(theta))
 
-    def remembering(self, X: Array) -> Covariance:
-        """Return the kernel for when k(X) and then its gradient will both be needed.
-
-        A user's kernel gives the two together. If k(X) is small and comes in one tile,
-        they are kept until ``forget``, so that the kernel is called only once.
-        """
-        if self.is_fused or len(X) ** 2 * (8 + len(self.roles)) > _KEPT_ENTRIES:
+    def with_cache(self, X: Array) -> Covariance:
+        """Return the kernel for when k(X) and then its gradient will both be needed."""
+        if self.is_compiled or len(X) ** 2 * (8 + len(self.roles)) > _CACHED_ENTRIES:
             return self
-        twin, points = Covariance(self._root), Points(X)
-        twin._whole = Strip(points, points, same=True, lasts=True)
-        return twin
-
-    def forget(self) -> None:
-        """Free what ``remembering`` kept."""
-        self._whole = None
-
-    def _kept(self, A: Array) -> Strip | None:
-        whole = self._whole
-        is_whole = (
-            whole and len(A) == len(whole.A) and np.may_share_memory(A, whole.A.X)
-        )
-        return whole if is_whole else None
+        return _CachedCovariance(self._root, X)
 
     def guess(self, scales: Scales) -> Array:
         """Return a theta that suits the data's scales."""
@@ -85,15 +68,13 @@ class Covariance:
         )
 
     def _height(self, width: int) -> int:
-        return max(_STRIP_ENTRIES // width, 1) if self.is_fused else _OPAQUE_HEIGHT
+        return max(_STRIP_ENTRIES // width, 1) if self.is_compiled else _OPAQUE_HEIGHT
 
     def _strips(
         self, A: Array, B: Array | None, noise: bool = True
     ) -> Iterable[tuple[slice, Strip]]:
         if B is not None:
             return cross_strips(A, B, self._height(len(B)))
-        if noise and (whole := self._kept(A)):
-            return [(slice(0, len(A)), whole)]
         return upper_strips(A, self._height(len(A)), noise)
 
     def _pieces(self, A: Array, B: Array) -> Iterator[tuple[slice, slice, Strip]]:
@@ -111,15 +92,17 @@ class Covariance:
             self._root.write(strip, out[rows], 1.0)
         return out
 
-    def upper(self, A: Array, noise: bool = True) -> Array:
-        """Return a row-major array whose upper triangle is that of k(A)."""
+    def block(self, A: Array, B: Array | None = None, noise: bool = True) -> Array:
+        """Return k(A, B), or else the lower triangle of k(A), column-major."""
+        if B is not None:
+            return self.cross(B, A).T
         out = np.zeros((len(A), len(A)))
         for rows, strip in self._strips(A, None, noise):
             if rows.start == 0:  # These rows are whole, and so contiguous.
                 self._root.write(strip, out[rows], 1.0)
             else:
                 out[rows, rows.start :] = self._root.values(strip)
-        return out
+        return out.T
 
     def multiply(self, A: Array, B: Array, V: Array) -> Array:
         """Return k(A, B) V, a strip at a time."""
@@ -143,8 +126,6 @@ class Covariance:
 
     def multiply_derivatives(self, X: Array, rows: slice, v: Array) -> Array:
         """Return some rows of [dK/dtheta_1 v, ..., dK/dtheta_p v], where K = k(X)."""
-        if whole := self._kept(X[rows]):
-            return self._root.contract(whole, np.tile(v, (len(v), 1)))[:, 1:]
         out = np.zeros((len(X[rows]), 1 + len(self.roles)))
         height = self._height(min(len(X), _WIDTH))
         for start in range(rows.start, rows.stop, height):
@@ -183,3 +164,26 @@ class Covariance:
         Raises ``ValueError`` if the kernel is not differentiable.
         """
         return slope_moments(self._root, X, np.eye(X.shape[1])[None])[2]
+
+
+class _CachedCovariance(Covariance):
+    """Calls a user's kernel once for k(X) and its gradient, if k(X) comes in one tile."""
+
+    def __init__(self, root: Node, X: Array) -> None:
+        super().__init__(root)
+        self._whole = Strip(points := Points(X), points, same=True, is_cached=True)
+
+    def _is_whole(self, A: Array) -> bool:
+        return len(A) == len(self._whole.A) and np.may_share_memory(A, self._whole.A.X)
+
+    def _strips(
+        self, A: Array, B: Array | None, noise: bool = True
+    ) -> Iterable[tuple[slice, Strip]]:
+        if B is None and noise and self._is_whole(A):
+            return [(slice(0, len(A)), self._whole)]
+        return super()._strips(A, B, noise)
+
+    def multiply_derivatives(self, X: Array, rows: slice, v: Array) -> Array:
+        if self._is_whole(X[rows]):
+            return self._root.contract(self._whole, np.tile(v, (len(v), 1)))[:, 1:]
+        return super().multiply_derivatives(X, rows, v)

@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 
 from .._common.typing import Array
-from ._nodes import Node, Scales
+from ._nodes import Node
+from ._scales import Scales
 from ._strips import Points, Strip
 
 
@@ -34,7 +35,7 @@ class Columns:
         """Return the data's scales in the new coordinates."""
         kept = list(self.positions)
         return Scales(
-            self(scales.X), scales.spread[kept], scales.fine[kept], *scales[3:]
+            self(scales.X), scales.std[kept], scales.robust_std[kept], *scales[3:]
         )
 
     def pull_precision(self, precision: Array | float) -> Array | float:
@@ -72,8 +73,8 @@ class Sphere:
     def scales(self, scales: Scales) -> Scales:
         """Return the data's scales in the new coordinates."""
         points = self(scales.X)
-        spread = points.std(axis=0) * scales.spread.any()
-        return Scales(points, spread, spread, *scales[3:])
+        std = points.std(axis=0) * scales.std.any()
+        return Scales(points, std, std, *scales[3:])
 
     def pull_precision(self, precision: Array | float) -> Array | float:
         """Return a precision per square degree, as at the equator."""
@@ -85,7 +86,7 @@ class Mapped(Node):
 
     def __init__(self, inner: Node, change: Columns | Sphere) -> None:
         self.inner, self.change = inner, change
-        self.roles, self.is_fused = inner.roles, inner.is_fused
+        self.roles, self.is_compiled = inner.roles, inner.is_compiled
 
     def changed(self, strip: Strip) -> Strip:
         """Return a strip in the new coordinates."""

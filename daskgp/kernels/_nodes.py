@@ -6,12 +6,13 @@ weighted sums, so no array with one layer per hyperparameter is ever made.
 
 from enum import Enum
 from itertools import compress
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from .._common.typing import Array
 from ..linalg import _blas as blas
+from ._scales import Scales
 from ._strips import Strip
 
 
@@ -26,21 +27,11 @@ class Role(Enum):
     UNKNOWN = "unknown"
 
 
-class Scales(NamedTuple):
-    """What the data suggests for the hyperparameters."""
-
-    X: Array  # Some of the rows.
-    spread: Array  # Each feature's standard deviation, and 0 where it has none.
-    fine: Array  # The same, or less where outliers or gaps make up nearly all of it.
-    variance: float  # The part of y's mean square that this node should explain.
-    reach: float = 1.0  # Length scales as a multiple of the usual guess.
-
-
 class Node:
     """A kernel at fixed hyperparameters, of which ``len(roles)`` are free."""
 
     roles: tuple[Role, ...] = ()
-    is_fused = True  # False if any part runs the kernel's own Python code.
+    is_compiled = True  # False if any part runs the kernel's own Python code.
 
     def at(self, theta: Array) -> Self:
         """Return this kernel with its free hyperparameters at ``exp(theta)``."""
@@ -165,7 +156,7 @@ class _Pair(Node):
     def __init__(self, left: Node, right: Node) -> None:
         self.left, self.right = left, right
         self.roles = left.roles + right.roles
-        self.is_fused = left.is_fused and right.is_fused
+        self.is_compiled = left.is_compiled and right.is_compiled
 
     def at(self, theta: Array) -> Self:
         split = len(self.left.roles)
@@ -197,7 +188,11 @@ class Sum(_Pair):
     def guess(self, scales: Scales) -> list[float]:
         # Like terms that started alike would stay alike, so later ones start finer.
         earlier = Role.LENGTH in self.left.roles and Role.LENGTH in self.right.roles
-        finer = scales._replace(reach=scales.reach / 5) if earlier else scales
+        finer = (
+            scales._replace(length_factor=scales.length_factor / 5)
+            if earlier
+            else scales
+        )
         return self.left.guess(scales) + self.right.guess(finer)
 
 
@@ -250,7 +245,7 @@ class Power(Node):
 
     def __init__(self, base: Node, exponent: float) -> None:
         self.base, self.exponent = base, exponent
-        self.roles, self.is_fused = base.roles, base.is_fused
+        self.roles, self.is_compiled = base.roles, base.is_compiled
 
     def at(self, theta: Array) -> Self:
         return type(self)(self.base.at(theta), self.exponent)

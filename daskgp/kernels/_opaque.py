@@ -13,7 +13,8 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from .._common.typing import Array
 from .._runtime.workarounds import one_blas_thread
-from ._nodes import Node, Role, Scales, row_dots
+from ._nodes import Node, Role, row_dots
+from ._scales import Scales
 from ._strips import Strip
 
 _DIAGONAL_ROWS = 64
@@ -28,7 +29,7 @@ def _checked(K: Array, *inputs: Array) -> Array:
 class Opaque(Node):
     """Any kernel, through scikit-learn's interface."""
 
-    is_fused = False
+    is_compiled = False
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -43,14 +44,14 @@ class Opaque(Node):
     def _call(self, A: Array, *B: Array) -> Array:
         return _checked(self.kernel(A, *B), A, *B)
 
-    def _kept(self, strip: Strip) -> tuple[Array, Array]:
-        """Return a lasting strip's values and gradient, from one call of the kernel."""
+    def _cached(self, strip: Strip) -> tuple[Array, Array]:
+        """Return a cached strip's values and gradient, from one call of the kernel."""
         return strip.A.derived(self, lambda X: self._with_gradient(X, None))
 
     def write(self, strip: Strip, out: Array, scale: float) -> None:
         A, B = strip.A.X, strip.B.X
-        if strip.lasts and self.roles:
-            np.multiply(_checked(self._kept(strip)[0], A), scale, out=out)
+        if strip.is_cached and self.roles:
+            np.multiply(_checked(self._cached(strip)[0], A), scale, out=out)
             return
         # Only the call with one argument includes white noise.
         own = len(A) if strip.same else 0
@@ -75,8 +76,8 @@ class Opaque(Node):
         for start in range(0, len(B), width):
             columns = slice(start, start + width)
             is_own = strip.same and start == 0
-            if strip.lasts:
-                K, dK = self._kept(strip)
+            if strip.is_cached:
+                K, dK = self._cached(strip)
             else:
                 K, dK = self._with_gradient(A, None if is_own else B[columns])
             sums[:, 0] += row_dots(W[:, columns], K)

@@ -4,13 +4,15 @@ import copy
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
+import numpy as np
 from sklearn.base import clone
 from sklearn.gaussian_process import kernels as stock
 from sklearn.gaussian_process.kernels import Kernel
 
+from .._common.typing import Array
 from ._auto_matern import AutoMatern
-from ._nodes import Scales
 from ._periodic import Periodic
+from ._scales import Scales
 from ._wrappers import OnColumns, OnSphere, Wrapper
 
 
@@ -63,7 +65,7 @@ def adapt(kernel: Kernel, scales: Callable[[], Scales], names: Sequence[str]) ->
 
 
 def _changed(wrapper: Wrapper, scales: Callable[[], Scales]) -> Scales:
-    return wrapper._change(len(scales().spread)).scales(scales())
+    return wrapper._change(len(scales().std)).scales(scales())
 
 
 def with_names(kernel: Kernel) -> Kernel:
@@ -74,3 +76,20 @@ def with_names(kernel: Kernel) -> Kernel:
             part.columns = getattr(part, "_as_given", part.columns)
         pending += _parts(part)
     return named
+
+
+def check_kernel(kernel: Kernel, X: Array) -> None:
+    """Call the kernel on two rows, so that its own errors come before any work."""
+    with np.errstate(all="ignore"):
+        K = np.asarray(kernel(X[:2]))
+    if K.shape != (len(X[:2]),) * 2:
+        raise ValueError(
+            f"The kernel must return one covariance for each pair of rows, but for "
+            f"{len(X[:2])} rows it returned shape {K.shape}. To combine kernels, add or "
+            "multiply them."
+        )
+    if not np.isfinite(K).all():
+        raise ValueError(
+            f"The kernel {kernel} gives NaN or infinity on the first rows of X. Check "
+            "that its hyperparameters are positive and finite."
+        )

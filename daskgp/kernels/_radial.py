@@ -10,7 +10,8 @@ import numpy as np
 
 from .._common.typing import Array
 from . import _loops as loops
-from ._nodes import Leaf, Role, Scales, row_dots
+from ._nodes import Leaf, Role, row_dots
+from ._scales import Scales
 from ._strips import Strip
 
 
@@ -69,13 +70,13 @@ class Radial(Leaf):
 
     def _guess_all(self, scales: Scales) -> list[float]:
         guess = self.params.copy()
-        spread, own = scales.spread, guess[self.n_shapes :]
+        std, own = scales.std, guess[self.n_shapes :]
         # Typical pairs of points then lie about one length scale apart.
         if len(own) > 1:
-            lengths = spread * math.sqrt(np.count_nonzero(spread))
+            lengths = std * math.sqrt(np.count_nonzero(std))
         else:
-            lengths = np.array([math.hypot(*spread)])
-        own[:] = np.where(lengths > 0, scales.reach * lengths, own)
+            lengths = np.array([math.hypot(*std)])
+        own[:] = np.where(lengths > 0, scales.length_factor * lengths, own)
         return list(guess)
 
 

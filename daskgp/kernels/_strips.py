@@ -47,13 +47,13 @@ class Strip(NamedTuple):
 
     If ``same``, the first samples of B are the very observations of A, and share
     their white noise. Otherwise none do, even if their inputs are equal. A strip
-    that ``lasts`` is a whole matrix, whose gradient will be asked for as well.
+    that ``is_cached`` is a whole matrix, whose gradient will be asked for as well.
     """
 
     A: Points
     B: Points
     same: bool = False
-    lasts: bool = False
+    is_cached: bool = False
 
     def empty(self) -> Array:
         """Return an uninitialised array of the strip's shape."""

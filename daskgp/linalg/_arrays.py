@@ -8,11 +8,11 @@ lazy import dask.array as da
 from .._common.typing import Array
 from .._runtime import LazyGraph, Ref
 from . import _tiles as tiles
-from ._factor import arrange, as_array
-from ._graphs import Triangle
-from ._layout import cut
-
-_COLUMNS = 1024  # Right-hand sides solved together.
+from ._cholesky import cholesky as factorise
+from ._layout import arrange, cut
+from ._schur import BATCH
+from ._substitution import backward, forward
+from ._triangle import Triangle
 
 
 def _sized(a: Any, name: str) -> da.Array:
@@ -29,7 +29,7 @@ def _square(a: Any, block_size: int | None) -> da.Array:
         raise ValueError(f"Expected a square matrix with rows. Got shape {a.shape}.")
     if block_size is not None and block_size < 1:
         raise ValueError(f"block_size must be at least 1. Got {block_size}.")
-    sizes = tuple(s.stop - s.start for s in arrange(a.shape[0], block_size)[1])
+    sizes = tuple(arrange(a.shape[0], block_size)[1])
     own = a.chunks[0]
     is_good = own == a.chunks[1] and min(own) > 0 and 0.5 <= len(own) / len(sizes) <= 2
     return a if is_good and block_size is None else a.rechunk((sizes, sizes))
@@ -57,8 +57,8 @@ def cholesky(a: Any, lower: bool = False, *, block_size: int | None = None) -> d
     graph = LazyGraph()
     A = graph.blocks(a if lower else a.T)
     triangle = Triangle(graph, a.chunks[0], {})
-    triangle.factorise(lambda i, j: graph.inner(tiles.copy, A[i, j], "F"))
-    return as_array(triangle) if lower else as_array(triangle).T
+    factorise(triangle, lambda i, j: graph.inner(tiles.copy, A[i, j], "F"))
+    return triangle.to_dask() if lower else triangle.to_dask().T
 
 
 def _nonsingular(tile: Array) -> Array:
@@ -67,14 +67,14 @@ def _nonsingular(tile: Array) -> Array:
     return tile
 
 
-def _substitute(L: da.Array, b: Any, forward: bool, backward: bool) -> da.Array:
+def _substitute(L: da.Array, b: Any, by_L: bool, by_transpose: bool) -> da.Array:
     b = _sized(b, "b")
     if b.ndim not in (1, 2) or b.shape[0] != L.shape[0] or b.size == 0:
         raise ValueError(
             f"b must have shape ({L.shape[0]},) or ({L.shape[0]}, k). Got {b.shape}."
         )
     columns = b[:, None] if b.ndim == 1 else b
-    widths = tuple(s.stop - s.start for s in cut(columns.shape[1], _COLUMNS))
+    widths = tuple(s.stop - s.start for s in cut(columns.shape[1], BATCH))
     graph, sizes = LazyGraph(), L.chunks[0]
     B = graph.blocks(columns.rechunk((sizes, widths)))
     factor = {(i, j): tile for (i, j), tile in graph.blocks(L).items() if j <= i}
@@ -84,11 +84,11 @@ def _substitute(L: da.Array, b: Any, forward: bool, backward: bool) -> da.Array:
     blocks: dict[tuple[int, ...], Ref] = {}
     for q, width in enumerate(widths):
         X = {i: B[i, q] for i in range(len(sizes))}
-        if forward:
+        if by_L:
             fresh = {i: graph.inner(tiles.copy, tile, "C") for i, tile in X.items()}
-            X = triangle.forward(fresh.__getitem__, width)
-        if backward:
-            X = triangle.backward(X, width)
+            X = forward(triangle, fresh.__getitem__, width)
+        if by_transpose:
+            X = backward(triangle, X, width)
         blocks |= {(i, q): tile for i, tile in X.items()}
     x = graph.array("solution", blocks, (sizes, widths))
     return x[:, 0] if b.ndim == 1 else x
@@ -123,8 +123,8 @@ def solve_triangular(
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"trans must be 0, 1, 'N' or 'T'. Got {trans!r}.")
     a = _square(a, block_size)
-    forward = bool(lower) == (trans in (0, "N"))
-    return _substitute(a if lower else a.T, b, forward, not forward)
+    by_L = bool(lower) == (trans in (0, "N"))
+    return _substitute(a if lower else a.T, b, by_L, not by_L)
 
 
 def cho_solve(

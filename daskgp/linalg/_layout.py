@@ -2,13 +2,25 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
-from .._runtime import Backend
+from .._runtime import INLINE, Backend
+from .._runtime.placement import MATRIX, place
 
-# Up to this many rows one tile in the calling thread beats any scheduler.
-INLINE_ROWS = 640
-INLINE_ROWS_BESIDE_CLUSTER = 2000
+SMALLEST_GROWN_TILE = int(
+    MATRIX.inline
+)  # New rows join a tile up to this size at least.
+_SERIAL_TILE = 1280  # With one thread, tiles only spare the upper triangle's memory.
+
+
+def factor_bytes(n: int) -> float:
+    """Return the room that a factor of n rows takes: a triangle, and some to work in."""
+    return 1.1 * 4 * n * n
+
+
+def slices(sizes: Sequence[int]) -> list[slice]:
+    """Return the rows that tiles of these sizes cover."""
+    return [slice(a, b) for a, b in pairwise(accumulate(sizes, initial=0))]
 
 
 def cut(n: int, size: int) -> list[slice]:
@@ -21,8 +33,6 @@ def cut(n: int, size: int) -> list[slice]:
 
 def automatic_block_size(n: int, backend: Backend) -> int:
     """Choose a tile size from the rows, the cores and the memory."""
-    if backend.is_cluster and n <= INLINE_ROWS_BESIDE_CLUSTER:
-        return n
     # Enough tiles a side to keep every thread busy. A grid of workers needs more, as
     # its steps wait for the network and its tiles in transit take up memory.
     n_groups, root = math.isqrt(backend.n_owners), math.sqrt(backend.n_threads)
@@ -37,6 +47,16 @@ def automatic_block_size(n: int, backend: Backend) -> int:
     # A running task holds up to ten tiles. Allow them a quarter of the memory.
     fitting = math.sqrt(backend.memory() / backend.n_threads / (4 * 10 * 8))
     return math.ceil(min(size, max(fitting, 128)))
+
+
+def arrange(n: int, block_size: int | None) -> tuple[Backend, list[int]]:
+    """Return the backend for a factor of n rows, and the rows in each tile."""
+    if block_size is not None:  # Whoever asks for tiles gets tasks, however small.
+        backend = place(MATRIX, math.inf if n > block_size else 0)
+    elif (backend := place(MATRIX, n)) is INLINE:
+        block_size = _SERIAL_TILE
+    rows = cut(n, block_size or automatic_block_size(n, backend))
+    return backend, [own.stop - own.start for own in rows]
 
 
 def _snake(turn: int, n_seats: int) -> int:

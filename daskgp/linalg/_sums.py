@@ -61,17 +61,17 @@ def chain(
     return total
 
 
-def spread_sum(
+def distributed_sum(
     graph: Graph,
     label: tuple[Any, ...],
     start: Ref,
     step: Callable[..., None],
     terms: Sequence[Term],
-    home: int,
+    target: int,
     shape: tuple[int, int],
     order: str = "C",
 ) -> Ref:
-    """Return what ``chain`` would at ``home``, for terms that live on several workers.
+    """Return what ``chain`` would at ``target``, for terms that live on several workers.
 
     Each worker sums its own terms, from zeros of the result's ``shape`` and ``order``,
     and sends only that sum.
@@ -79,8 +79,8 @@ def spread_sum(
     by_owner = defaultdict(list)
     for term in terms:
         by_owner[term.owner].append(term)
-    if by_owner.keys() <= {home}:
-        return chain(graph, label, start, step, terms, home)
+    if by_owner.keys() <= {target}:
+        return chain(graph, label, start, step, terms, target)
     parts = []
     for owner, own in by_owner.items():
         zeros = graph.inner(np.zeros, shape, float, order)
@@ -92,6 +92,6 @@ def spread_sum(
     fresh = [part.inputs[0] for part in parts if part.age <= _FRESH]
     if len(old) > 1 and fresh:
         most = graph.inner(tiles.update, start, tiles.add, 1, *old)
-        start = graph.inner(tiles.copy, graph.task(label, identity, most, owner=home))
+        start = graph.inner(tiles.copy, graph.task(label, identity, most, owner=target))
         old = []
     return graph.inner(tiles.update, start, tiles.add, 1, *old, *fresh)

@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from .._common.jit import compiled
 from .._common.typing import Array
 from . import _blas as blas
+
+FLOPS_PER_ENTRY = 100.0  # Making an entry takes about as long as this many BLAS flops.
 
 
 def copy(tile: Array | None, order: Any = "K") -> Array | None:
@@ -73,6 +76,45 @@ def total(*parts: Array) -> Array:
 def column_squares(V: Array) -> Array:
     """Return each column's sum of squares."""
     return np.einsum("ij,ij->j", V, V)
+
+
+@compiled(reorder_sums=True)
+def _upper_row_squares(U: Array) -> Array:
+    sums = np.empty(len(U))
+    for i in range(len(U)):
+        row, total = U[i, i:], 0.0
+        for j in range(len(row)):
+            total += row[j] * row[j]
+        sums[i] = total
+    return sums
+
+
+def lower_column_squares(M: Array) -> Array:
+    """Return each column's sum of squares, for a lower triangular M."""
+    return _upper_row_squares(np.require(M.T, requirements=["C", "A", "W"]))
+
+
+def add_diagonal(A: Array, diagonal: Array) -> Array:
+    """Return A + diag(diagonal), for a column-major A."""
+    A.T.reshape(-1)[:: len(A) + 1] += diagonal
+    return A
+
+
+@compiled()
+def _mirror(upper: Array) -> None:
+    """Copy the upper triangle over the lower one, a cached strip at a time."""
+    for start in range(0, len(upper), 32):
+        for i in range(start + 1, len(upper)):
+            for j in range(start, min(start + 32, i)):
+                upper[i, j] = upper[j, i]
+
+
+def symmetric(A: Array, diagonal: Array | None = None) -> Array:
+    """Return the matrix that has a column-major A's lower triangle, and this diagonal."""
+    if diagonal is not None:
+        np.fill_diagonal(A, diagonal)
+    _mirror(A.T)
+    return A.T
 
 
 def join_rows(upper: Array | None, lower: Array | None) -> Array | None:

@@ -66,7 +66,7 @@ USES = {
 
 @pytest.mark.parametrize(
     ("use", "form"),
-    [(u, f) for u in USES for f in FORMS if f != "Dask" or u not in ("alpha", "theta")],
+    [(u, f) for u in USES for f in FORMS if f != "Dask" or u != "theta"],
 )
 def test_only_a_mask_that_hides_something_is_refused(use, form):
     name, values, call = USES[use]

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import tracemalloc
 
 import dask
@@ -11,13 +9,13 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as k
 
 from daskgp import DistributedExactGPRegressor as GP
-from daskgp.linalg import _vector
-from daskgp.linalg._layout import INLINE_ROWS
+from daskgp._gaussian.likelihood import Evaluation
+from daskgp._runtime.placement import MATRIX
 from tests.support import C, White, ard, assert_same_model, close, pair, sine, table
 
 
 @pytest.mark.parametrize("targets", [None, 1, 3])
-def test_every_backend_gives_scikit_learns_model(any_backend, targets):
+def test_every_backend_gives_scikit_learns_model(any_factor, targets):
     X, y = table(151, targets=targets)
     noise = np.linspace(0.01, 0.2, 151)
     ours, theirs = pair(ard(), X, y, 24, alpha=noise, normalize_y=True)
@@ -26,7 +24,7 @@ def test_every_backend_gives_scikit_learns_model(any_backend, targets):
     close(ours.y_train_, theirs.y_train_)
 
 
-def test_large_queries_on_every_backend(any_backend):
+def test_large_queries_on_every_backend(any_factor):
     assert_same_model(*pair(ard(), *table(900), 250), table(1100, seed=1)[0])
 
 
@@ -35,7 +33,7 @@ def test_sizes_around_the_tile_size(n):
     assert_same_model(*pair(ard(), *table(n), 16), table(5, seed=1)[0])
 
 
-@pytest.mark.parametrize("n", [INLINE_ROWS, INLINE_ROWS + 1])
+@pytest.mark.parametrize("n", [MATRIX.inline, MATRIX.inline + 1])
 @pytest.mark.parametrize("m", [1, 31, 32, 257])
 def test_sizes_around_the_internal_thresholds(n, m):
     assert_same_model(*pair(ard(), *table(n)), table(m, seed=1)[0])
@@ -117,7 +115,7 @@ def test_the_prior_is_scikit_learns(kernel, n_targets):
     assert ours.sample_y(X, 4).shape == theirs.sample_y(X, 4).shape
 
 
-def test_an_invalid_kernel_is_named_and_not_hidden_by_jitter(any_backend):
+def test_an_invalid_kernel_is_named_and_not_hidden_by_jitter(any_factor):
     X = np.indices((4, 4)).reshape(2, -1).T / 3
     model = GP(k.ExpSineSquared(), optimizer=None, block_size=5)
     with pytest.raises(
@@ -159,40 +157,34 @@ def test_few_queries_on_many_tiles_equal_scikit_learn(m):
     np.testing.assert_array_equal(std, np.sqrt(covariance.diagonal()))
 
 
-@pytest.mark.parametrize("n_threads", [1, 2, 5])
-def test_threads_that_share_one_vector_give_scikit_learns_model(n_threads, monkeypatch):
-    monkeypatch.setattr(_vector, "_THREADED_ROWS", 100)
-    (X, y), query = table(403), table(1, seed=1)[0]
-    with dask.config.set(num_workers=n_threads):
-        ours, theirs = pair(ard(), X, y, 29, alpha=0.01)
-        assert_same_model(ours, theirs, query)
-        ours.partial_fit(query, [0.5])  # Its last tile row is then a joined one.
-        theirs.fit(np.vstack([X, query]), np.append(y, 0.5))
-        assert_same_model(ours, theirs, query + 0.3)
+def test_more_queries_than_one_graph_takes_come_back_in_order():
+    ours, theirs = pair(ard(), *table(40), 16)
+    queries = table(2 * 65_536 + 7, seed=1)[0]
+    close(
+        ours.predict(queries, return_std=True), theirs.predict(queries, return_std=True)
+    )
 
 
-def test_an_error_in_one_of_those_threads_reaches_the_caller(monkeypatch):
-    model = pair(ard(), *table(203), 29)[0]
-    monkeypatch.setattr(_vector, "_THREADED_ROWS", 100)
-    monkeypatch.setattr(_vector.blas, "solve_vector", lambda *args: 1 / 0)
-    with dask.config.set(num_workers=2), pytest.raises(ZeroDivisionError):
-        model.predict(table(1)[0], return_std=True)
+@pytest.mark.parametrize("trend", [None, "linear"])
+def test_any_factor_learns_the_same_hyperparameters(any_factor, trend):
+    X, y = sine()
+    Y = np.column_stack([y, y[::-1]])
+    model = GP(ard(1), trend=trend, block_size=40, tol=1e-9).fit(X, Y)
+    value, gradient = model.log_marginal_likelihood(model.kernel_.theta, True)
+    np.testing.assert_allclose(gradient, 0, atol=1e-3)
+    assert value > model.log_marginal_likelihood(ard(1).theta) + 5
 
 
-def test_a_thread_that_outlives_the_main_one_can_ask_for_a_std():
-    program = """
-import threading, dask, numpy as np, daskgp.linalg._vector
-from sklearn.gaussian_process.kernels import RBF
-daskgp.linalg._vector._THREADED_ROWS = 1
-dask.config.set(num_workers=2)
-model = daskgp.DistributedExactGPRegressor(RBF(), alpha=3, optimizer=None).fit([[0]], [0])
-def serve():
-    threading.main_thread().join()
-    print(model.predict([[0]], return_std=True)[1][0] ** 2)
-threading.Thread(target=serve).start()
-"""
-    printed = subprocess.check_output([sys.executable, "-c", program])
-    assert float(printed) == pytest.approx(0.75)
+def test_curvature_is_the_average_information_matrix(any_factor):
+    X, Y = table(90, targets=2)
+    posterior = GP(ard(), optimizer=None, block_size=25).fit(X, Y)._posterior
+    K, dK = ard()(X, eval_gradient=True)
+    U = np.einsum("ijp,jt->tip", dK, np.linalg.solve(K, Y))
+    close(
+        Evaluation(posterior, posterior.hyperparameters.covariance).curvature(),
+        sum(u.T @ np.linalg.solve(K, u) for u in U) / 2,
+        1e-7,
+    )
 
 
 def peak_bytes(work):

@@ -52,7 +52,7 @@ def fixed(kernel=None, **options):
     return GP(kernel or ard(), optimizer=None, **{"block_size": 16} | options)
 
 
-def test_known_noise_is_in_ys_units_for_each_target(any_backend):
+def test_known_noise_is_in_ys_units_for_each_target(any_factor):
     (X, Y), queries = table(50, targets=2), table(5, seed=1)[0]
     noise = np.linspace(0.1, 2, 50)
     model = fixed(normalize_y=True).fit(X, Y, noise_variance=noise)
@@ -93,7 +93,7 @@ def test_known_noise_is_validated(noise):
 
 
 @pytest.mark.parametrize("trend", ["constant", "linear", quadratic])
-def test_trend_equals_universal_kriging(any_backend, trend):
+def test_trend_equals_universal_kriging(any_factor, trend):
     (X, Y), queries = table(50, targets=2), 2 * table(6, seed=1)[0]
     Y = Y + 40 + 3 * X[:, :1]
     model = fixed(trend=trend, normalize_y=True).fit(X, Y)
@@ -110,7 +110,7 @@ def test_trend_equals_universal_kriging(any_backend, trend):
         close(std[:, t] ** 2, np.diag(cov[..., t]))
 
 
-def test_trend_has_the_restricted_likelihood_and_its_gradient():
+def test_trend_has_the_restricted_likelihood_and_its_gradient(any_factor):
     X, y = table(50)
     H = BASES["linear"](X)
 
@@ -143,7 +143,7 @@ def test_linear_trend_is_learned_on_timestamps_and_dependent_columns():
 
 
 @pytest.mark.parametrize("trend", [None, "linear"])
-def test_leave_one_out_equals_refitting_without_each_row(any_backend, trend):
+def test_leave_one_out_equals_refitting_without_each_row(any_factor, trend):
     X, Y = table(40, targets=2)
     noise = np.linspace(0.0, 0.3, 40)
     model = fixed(trend=trend, block_size=9).fit(X, Y, noise_variance=noise)
@@ -166,7 +166,7 @@ def test_leave_one_out_is_in_ys_units():
 
 
 @pytest.mark.parametrize("trend", [None, "linear"])
-def test_new_rows_give_the_model_of_all_rows(any_backend, trend):
+def test_new_rows_give_the_model_of_all_rows(any_factor, trend):
     (X, Y), queries = table(110, targets=2), table(5, seed=1)[0]
     noise = np.linspace(0.1, 1, 110) * (np.arange(110) >= 40)
     model = fixed(trend=trend, normalize_y=True).partial_fit(X[:40], Y[:40])
@@ -235,7 +235,7 @@ def test_slopes_equal_differences_of_the_dense_posterior(kernel, trend):
         np.testing.assert_allclose(std[:, f, 1] ** 2, variance, rtol=2e-3, atol=1e-5)
 
 
-def test_slopes_and_components_are_alike_on_every_backend(any_backend):
+def test_slopes_and_components_are_alike_on_every_backend(any_factor):
     (X, y), queries = table(700), table(200, seed=1)[0]
     tiled = fixed(normalize_y=True, block_size=200).fit(X, y)
     whole = fixed(normalize_y=True, block_size=700).fit(X, y)
@@ -308,7 +308,7 @@ def test_new_rows_remember_an_alpha_per_row():
 def test_a_growing_model_moves_to_the_cluster(on_cluster):
     X, y = table(24)
     model = fixed().fit(X[:16], y[:16]).partial_fit(X[16:], y[16:])
-    assert model._model.process.solutions[0].factor.built().backend.is_cluster
+    assert model._posterior.factors[0].factor().backend.is_cluster
 
 
 def test_components_are_named_by_the_columns_that_the_user_gave():
@@ -357,7 +357,7 @@ def near_zero(theta):
     return -0.5 * theta @ theta
 
 
-def test_all_the_features_combine_and_survive_saving(any_backend):
+def test_all_the_features_combine_and_survive_saving(any_factor):
     (X, Y), queries = table(45, targets=2), table(4, seed=1)[0]
     frame, asked = (pd.DataFrame(A, columns=["lat", "lon", "t"]) for A in (X, queries))
     noise = np.outer(np.linspace(0.1, 0.5, 45), [1.0, 4.0])
@@ -382,7 +382,7 @@ def test_all_the_features_combine_and_survive_saving(any_backend):
 
 
 @pytest.mark.parametrize("block_size", ["auto", 16])
-def test_lazy_draws_equal_eager_ones_on_every_backend(any_backend, block_size):
+def test_lazy_draws_equal_eager_ones_on_every_backend(any_factor, block_size):
     (X, y), queries = table(40), table(9, seed=1)[0]
     model = fixed(block_size=block_size).fit(X, y)
     draws = model.sample_y(da.from_array(queries, chunks=(4, 3)), 3)

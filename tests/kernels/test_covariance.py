@@ -34,7 +34,7 @@ class OwnWhite(White):
     pass
 
 
-FUSED = [
+COMPILED = [
     k.RBF(1.2),
     k.RBF(LENGTHS),
     k.RBF(LENGTHS, "fixed") * C(2.0),
@@ -75,7 +75,7 @@ USERS = [
 
 
 @pytest.mark.parametrize("block_size", ["auto", 19])
-@pytest.mark.parametrize("kernel", FUSED + USERS + DIFFERENCED, ids=str)
+@pytest.mark.parametrize("kernel", COMPILED + USERS + DIFFERENCED, ids=str)
 def test_every_kernel_gives_scikit_learns_model(kernel, block_size):
     X, y = table(50)
     X[-1] = X[0]
@@ -84,15 +84,15 @@ def test_every_kernel_gives_scikit_learns_model(kernel, block_size):
     assert_same_model(*models, table(9, seed=1)[0], 1e-4 if is_differenced else 1e-8)
 
 
-@pytest.mark.parametrize("kernel", [FUSED[-4], FUSED[-10], USERS[-1]], ids=str)
+@pytest.mark.parametrize("kernel", [COMPILED[-4], COMPILED[-10], USERS[-1]], ids=str)
 def test_tiles_of_many_strips_give_the_same_model(kernel):
     assert_same_model(*pair(kernel, *table(700), 400, alpha=0.1), table(340, seed=1)[0])
 
 
 def test_stock_kernels_are_fused_and_subclasses_are_not():
     X = np.zeros((1, 3))
-    assert all(Covariance.of(kernel, X).is_fused for kernel in FUSED)
-    assert not any(Covariance.of(kernel, X).is_fused for kernel in USERS)
+    assert all(Covariance.of(kernel, X).is_compiled for kernel in COMPILED)
+    assert not any(Covariance.of(kernel, X).is_compiled for kernel in USERS)
 
 
 def expressions():
@@ -221,9 +221,9 @@ def test_an_optimizer_without_gradients_asks_the_kernel_for_none():
     assert not any(Counted.calls)
 
 
-def test_remembered_derivative_products_equal_the_dense_tensor():
+def test_cached_derivative_products_equal_the_dense_tensor():
     (X, v), kernel = table(30), USERS[-1]
-    covariance = Covariance.of(kernel, X).remembering(X)
+    covariance = Covariance.of(kernel, X).with_cache(X)
     dense = np.einsum("ijp,j->ip", kernel(X, eval_gradient=True)[1], v)
     close(covariance.multiply_derivatives(X, slice(0, 30), v), dense, 1e-12)
 

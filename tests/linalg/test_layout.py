@@ -14,8 +14,11 @@ from daskgp import DistributedExactGPRegressor as GP
 from daskgp._runtime import Graph, cluster
 from daskgp._runtime.graph import DaskGraph
 from daskgp.linalg import _tiles as tiles
-from daskgp.linalg._graphs import Triangle
+from daskgp.linalg._cholesky import cholesky
+from daskgp.linalg._inverse import contraction
 from daskgp.linalg._layout import Layout
+from daskgp.linalg._substitution import backward, forward
+from daskgp.linalg._triangle import Triangle
 from tests.conftest import local_cluster
 from tests.support import ard, assert_same_model, close, pair, table
 
@@ -23,10 +26,10 @@ from tests.support import ard, assert_same_model, close, pair, table
 def factorised(graph, n_owners, sizes, A=None, memory=np.inf):
     graph.n_owners = graph.n_threads = n_owners
     triangle = Triangle(graph, sizes, {})
-    rows = triangle.rows()
+    rows = triangle.rows
     A = np.eye(sum(sizes)) if A is None else A
-    triangle.factorise(
-        lambda i, j: graph.inner(tiles.copy, A[rows[i], rows[j]], "F"), memory
+    cholesky(
+        triangle, lambda i, j: graph.inner(tiles.copy, A[rows[i], rows[j]], "F"), memory
     )
     return triangle
 
@@ -40,15 +43,20 @@ def test_any_workers_and_memory_give_lapacks_answers(n_owners, sizes, memory):
     B = np.random.default_rng(0).normal(size=(sum(sizes),) * 2)
     A = B @ B.T + len(B) * np.eye(len(B))
     triangle = factorised(Graph(), n_owners, sizes, A, memory)
-    rows, L, inverse = triangle.rows(), np.zeros_like(A), np.zeros_like(A)
+    rows, L, inverse = triangle.rows, np.zeros_like(A), np.zeros_like(A)
     for (i, j), tile in triangle.L.items():
         L[rows[i], rows[j]] = tile
     close(np.tril(L), scipy.linalg.cholesky(A, lower=True), 1e-13)
-    X = triangle.backward(triangle.forward(lambda i: B[rows[i]].copy(), len(B)), len(B))
+    X = backward(
+        triangle, forward(triangle, lambda i: B[rows[i]].copy(), len(B)), len(B)
+    )
     close(np.vstack([X[i] for i in sorted(X)]), np.linalg.solve(A, B), 1e-12)
-    for j in range(len(rows)):
-        for i, tile in triangle.inverse_column(j).items():
-            inverse[rows[i], rows[j]] = tile
+
+    def store(tile, X_i, X_j, i, j):
+        inverse[i, j] = tile
+        return 0
+
+    contraction(triangle, store, rows, rows)
     close(np.tril(inverse), np.tril(np.linalg.inv(A)), 1e-12)
 
 
@@ -80,8 +88,7 @@ def test_the_factor_stays_put_and_traffic_grows_as_a_root(n_owners, copies):
         }
 
     assert 0.8 <= len(transfers()) / (copies * len(triangle.L)) <= 1.1
-    for j in range(count):
-        triangle.inverse_column(j)
+    contraction(triangle, max, [None] * count, [None] * count)
     assert not {used for used, _ in transfers()} & {t.key for t in triangle.L.values()}
 
 

@@ -204,10 +204,10 @@ def test_a_containers_limit_counts_as_the_memory(monkeypatch):
 def test_new_rows_do_not_send_the_old_ones_again(on_cluster):
     X, y = table(205)
     model = GP(ard(), optimizer=None, block_size=50).fit(X[:195], y[:195])
-    first = model._model.process.solutions[0].factor.built().inputs
+    first = model._posterior.factors[0].factor().inputs
     for i in range(195, 200):
         model.partial_fit(X[i : i + 1], y[i : i + 1])
-    last = model._model.process.solutions[0].factor.built().inputs
+    last = model._posterior.factors[0].factor().inputs
     assert [f.key for f in last.values()][:3] == [f.key for f in first.values()][:3]
     close(model.alpha_, GP(ard(), optimizer=None).fit(X[:200], y[:200]).alpha_)
 

@@ -82,7 +82,7 @@ def test_a_killed_worker_in_any_stage_changes_nothing(
 
     with dask.config.set(scheduler="threads"):
         theta, prediction = work()
-    stages = {"local-climb", "gemm", "backward", "gradient", "explained"}
+    stages = {"local-climb", "gemm", "backward", "gradient", "squares"}
     own_cluster.register_plugin(KillOnce(tmp_path, stages))
     actual = work()
     assert {path.name for path in tmp_path.iterdir()} == stages

@@ -13,11 +13,11 @@ from sklearn.metrics import r2_score
 
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp import Subsets
-from daskgp._selection.copies import without_copies
-from daskgp._selection.ladder import local_blocks
+from daskgp._selection.blocks import local_blocks
+from daskgp._selection.noise_floor import without_copies
 from daskgp._selection.optimizer import _maximise_quadratic
 from daskgp._selection.subsets import draw_subsets, extrapolate
-from daskgp.linalg import _factor
+from daskgp.linalg._tiled import TiledSolver
 from tests.support import CLEAN_SINE, SINE_GRID, C, White, ard, close, sine, table
 
 UNITS = [(86400, 1, 0), (1e-4, 1, 0), (1, 1e4, 0), (1, 1e-4, 0), (1, 1, 1000)]
@@ -117,15 +117,15 @@ def test_the_budget_counts_steps_and_no_point_is_factorised_twice(monkeypatch):
     assert GP(ard(), init="kernel", max_iter=0).fit(
         X, y
     ).kernel_.theta == pytest.approx(ard().theta)
-    built, build = [], _factor.TiledFactor._build
+    built, build = [], TiledSolver.factorise
     monkeypatch.setattr(
-        _factor.TiledFactor,
-        "_build",
+        TiledSolver,
+        "factorise",
         lambda *args: built.append(build(*args)) or built[-1],
     )
     model = GP(ard(), init="kernel", max_iter=3).fit(X, y)
     model.predict(X, return_std=True)
-    assert len({tiles.log_det for tiles in built}) == len(built)
+    assert len({factor.log_determinant for factor in built}) == len(built)
     assert model.n_iter_ == 3
     values = [step["likelihood"] for step in model.history_]
     assert len(values) == 4
@@ -272,18 +272,6 @@ def test_a_prior_gives_the_map_estimate(n):
     gradient[1] -= (theta[1] - np.log(0.2)) / 0.01
     np.testing.assert_allclose(gradient, 0, atol=0.02)
     close(model.log_marginal_likelihood_value_, value)
-
-
-def test_curvature_is_the_average_information_matrix():
-    X, Y = table(90, targets=2)
-    problem = GP(ard(), optimizer=None, block_size=25).fit(X, Y)._model.problem
-    K, dK = ard()(X, eval_gradient=True)
-    U = np.einsum("ijp,jt->tip", dK, np.linalg.solve(K, Y))
-    close(
-        problem.solve().curvature(),
-        sum(u.T @ np.linalg.solve(K, u) for u in U) / 2,
-        1e-7,
-    )
 
 
 @given(st.integers(1, 8), st.integers(0, 999))

@@ -11,7 +11,8 @@ import numpy as np
 
 from .._common.typing import Array
 from ..kernels._nodes import Role
-from .objective import Data, Space
+from ..kernels._scales import is_vectors
+from .objective import Likelihood, Space
 
 
 def without_copies(X: Array, Y: Array) -> Array | None:
@@ -19,7 +20,7 @@ def without_copies(X: Array, Y: Array) -> Array | None:
 
     Repeats whose targets disagree are real evidence of noise, and all of them stay.
     """
-    if X.ndim != 2 or X.dtype != np.float64:
+    if not is_vectors(X):
         return None
     order = np.lexsort(X.T)
     is_first = np.append(True, np.diff(X[order], axis=0).any(axis=1))
@@ -32,27 +33,28 @@ def without_copies(X: Array, Y: Array) -> Array | None:
 
 
 @dataclass(frozen=True)
-class Guard:
-    """Puts a floor under the noise, a little below its estimate without the copies."""
+class NoiseFloor:
+    """A lower bound on the noise, a little below its estimate without the copies."""
 
-    distinct: Data
+    distinct: Likelihood
     space: Space  # With no floor.
     is_noise: Array
     allowance: float  # How far, in log, the copies may pull the noise down.
 
     @classmethod
-    def of(cls, data: Data, space: Space) -> Self | None:
+    def of(cls, likelihood: Likelihood, space: Space) -> Self | None:
         """Return None if there are no copies, or there is no noise to learn."""
-        is_noise = space.by_role({Role.NOISE: 1.0}) > 0
-        rows = without_copies(data.X, data.Y) if is_noise.any() else None
+        is_noise = space.has(Role.NOISE)
+        rows = without_copies(likelihood.X, likelihood.Y) if is_noise.any() else None
         if rows is None:
             return None
         # Too little noise harms the queries that repeat a training row, which are about
         # as common as the copies. This holds the harm to a few hundredths of a nat each.
-        factor = min(1 + 0.15 * len(data) / (len(data) - len(rows)), 20.0)
-        return cls(data.subset(rows), space, is_noise, float(np.log(factor)))
+        n = len(likelihood.X)
+        factor = min(1 + 0.15 * n / (n - len(rows)), 20.0)
+        return cls(likelihood.subset(rows), space, is_noise, float(np.log(factor)))
 
-    def floored(self, estimate: Array, at_most: Array | float = np.inf) -> Space:
+    def under(self, estimate: Array, at_most: Array | float = np.inf) -> Space:
         """Return the space whose floor follows from a theta learned without copies."""
         floor = self.space.clip(np.minimum(estimate - self.allowance, at_most))
         lower = np.where(self.is_noise, floor, self.space.lower)

@@ -1,27 +1,27 @@
-"""The local start: a ladder of ever larger blocks of neighbouring rows.
+"""The local start: composite likelihoods of ever larger blocks of neighbouring rows.
 
-Each rung maximises the sum of its blocks' likelihoods. Unlike random subsets, local
+Each level maximises the sum of its blocks' likelihoods. Unlike random subsets, local
 blocks keep the data's density, and so its short length scales. Blocks of m rows cost
 (m / n)^2 of a full evaluation.
 """
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from .._common.typing import Array
-from .._runtime import INLINE, ParallelMap, stage
-from .._scaling import centre_and_spread
-from .objective import Data, Record, Space, Spread, Step
+from .._runtime import ParallelMap, stage
+from .._runtime.placement import STARTS, place
+from ..kernels._scales import is_vectors, mean_and_std
+from .objective import Likelihood, Record, Space, Step
 from .optimizer import optimise
 
-FIRST_ROWS = 256  # The first rung's blocks have between half of this and all of it.
+FIRST_ROWS = 256  # The first level's blocks have between half of this and all of it.
 _MOST_ROWS = 5120  # One task holds a block's whole matrix.
 # Few rows are best done a start to a task; many, a block to a task. The result is the same.
 _ROWS_PER_START = 2048
-_RUNG_ITERATIONS = 40
+_LEVEL_ITERATIONS = 40
 _TOL = 0.5
 _MARGIN = 0.01  # Nats a row by which an optimum may trail the best, and still go on.
 
@@ -40,15 +40,17 @@ def local_blocks(coordinates: Array, depth: int) -> list[Array]:
     return blocks
 
 
-def _coordinates(data: Data, theta: Array) -> Array:
+def _coordinates(likelihood: Likelihood, theta: Array) -> Array:
     """Return the rows in units of the kernel's length scales, as far as known."""
-    if data.X.ndim != 2 or data.X.dtype != np.float64:
-        return np.arange(float(len(data)))[:, None]  # No geometry: keep the order.
-    precision = data.covariance.at(theta).precision()
+    if not is_vectors(likelihood.X):
+        return np.arange(float(len(likelihood.X)))[
+            :, None
+        ]  # No geometry: keep the order.
+    precision = likelihood.covariance.at(theta).precision()
     if np.any(precision):
-        return data.X * np.sqrt(precision)
-    spread = centre_and_spread(data.X)[1]
-    return data.X / np.where(spread > 0, spread, 1.0)
+        return likelihood.X * np.sqrt(precision)
+    std = mean_and_std(likelihood.X)[1]
+    return likelihood.X / np.where(std > 0, std, 1.0)
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,8 @@ class _Known:
         return self.H
 
 
-def _local_block(block: Data, theta: Array) -> _Known | None:
-    point = block.solve(theta)
+def _local_block(block: Likelihood, theta: Array) -> _Known | None:
+    point = block(theta)
     if point is None:
         return None
     return _Known(point.value, point.gradient(), point.curvature())
@@ -75,15 +77,15 @@ def _local_block(block: Data, theta: Array) -> _Known | None:
 
 def _local_climb(
     start: Array,
-    data: Data,
+    likelihood: Likelihood,
     depth: int,
     space: Space,
     metric: Array | None,
-    spread: Spread,
 ) -> list[Step]:
     """Maximise the sum over blocks that are local under ``metric``, or else ``start``."""
-    coordinates = _coordinates(data, start if metric is None else metric)
-    each = spread([data.subset(rows) for rows in local_blocks(coordinates, depth)])
+    coordinates = _coordinates(likelihood, start if metric is None else metric)
+    blocks = [likelihood.subset(rows) for rows in local_blocks(coordinates, depth)]
+    each = ParallelMap(place(STARTS, len(coordinates)), blocks)
 
     def objective(theta: Array) -> _Known | None:
         parts = each(_local_block, theta)
@@ -92,18 +94,18 @@ def _local_climb(
         value, g, H = (sum(getattr(p, f) for p in parts) for f in ("value", "g", "H"))
         return _Known(value, np.asarray(g), np.asarray(H))
 
-    return optimise(objective, [start], space, _RUNG_ITERATIONS, _TOL)
+    return optimise(objective, [start], space, _LEVEL_ITERATIONS, _TOL)
 
 
 def _depths(n: int) -> list[int]:
-    """Return each rung's number of halvings, from the smallest blocks up."""
+    """Return each level's number of halvings, from the smallest blocks up."""
     deepest = math.ceil(math.log2(n / FIRST_ROWS))
     shallowest = max(math.ceil(math.log2(n / _MOST_ROWS)), 1)
     return list(range(deepest, shallowest - 1, -1))
 
 
 def _most_survivors(depth: int, rows: int) -> int:
-    """Return how many optima may go on from a rung: fewer where the next is dear."""
+    """Return how many optima may go on from a level: fewer where the next is dear."""
     if depth > 4 or rows <= FIRST_ROWS:
         return 4
     return 2 if depth > 3 or rows < 600 else 1
@@ -120,30 +122,27 @@ def _survivors(ends: list[Step], n: int, most: int) -> list[Array]:
     return [end.theta for end in kept[:most]]
 
 
-def climb_ladder(
-    data: Data,
+def climb_blocks(
+    likelihood: Likelihood,
     starts: list[Array],
     metric: Array,
     space: Space,
-    spread: Spread,
     record: Record,
 ) -> list[Array]:
-    """Return the most promising optima of the last rung, the best first.
+    """Return the most promising optima of the last level, the best first.
 
-    All starts climb the first rung, on blocks that are local under ``metric``. Fewer
-    go on as the rungs get dearer. Data too small for a rung gives the starts back.
+    All starts climb the first level, on blocks that are local under ``metric``. Fewer
+    go on as the levels get dearer. Data too small for a level gives the starts back.
     """
-    n = len(data)
-    for rung, depth in enumerate(_depths(n)):
+    n = len(likelihood.X)
+    for level, depth in enumerate(_depths(n)):
         rows = math.ceil(n / 2**depth)
         stage(f"Start: local blocks of {rows:,} rows")
-        arguments = data, depth, space, metric if rung == 0 else None
+        arguments = likelihood, depth, space, metric if level == 0 else None
         if len(starts) > 1 and n <= _ROWS_PER_START * len(starts):
-            climbs = spread(starts)(
-                _local_climb, *arguments, partial(ParallelMap, INLINE)
-            )
+            climbs = ParallelMap(place(STARTS, n), starts)(_local_climb, *arguments)
         else:
-            climbs = [_local_climb(start, *arguments, spread) for start in starts]
+            climbs = [_local_climb(start, *arguments) for start in starts]
         for steps in climbs:
             record("local", rows, steps)
         most = _most_survivors(depth, rows)

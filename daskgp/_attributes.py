@@ -1,0 +1,86 @@
+"""A posterior as the estimator's fitted attributes and saved state, and back."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from ._gaussian.data import Data
+from ._gaussian.factor_cache import FactorCache
+from ._gaussian.hyperparameters import Hyperparameters
+from ._gaussian.posterior import Posterior, kernel_matrices
+from ._gaussian.trend import Basis, Trend
+from .kernels._covariance import Covariance
+from .linalg._tiled import TiledSolver
+
+
+def attributes(posterior: Posterior) -> dict[str, Any]:
+    """Return the fitted attributes that follow from a posterior."""
+    data = posterior.data
+    white = float(posterior.hyperparameters.covariance.diagonal(data.X)[1].mean())
+    by_target = {
+        "y_train_": data.Y,
+        "alpha_": posterior.alpha.copy(),
+        "y_mean_": data.centre,
+        "y_scale_": data.scale,
+        "noise_variance_": white * data.scale**2,
+    }
+    if data.trend and data.basis and posterior.beta is not None:
+        beta = posterior.beta * data.scale
+        if (constant := data.basis.constant()) is not None:
+            beta += np.outer(constant, data.centre)
+        by_target["trend_coef_"] = data.trend.from_zero(beta)
+    return {
+        name: value[..., 0][()] if data.is_flat else value
+        for name, value in by_target.items()
+    } | {
+        "_posterior": posterior,
+        "X_train_": data.X,
+        "log_marginal_likelihood_value_": posterior.log_likelihood,
+        "jitter_": data.jitter,
+    }
+
+
+def essentials(posterior: Posterior) -> dict[str, Any]:
+    """Return plain values that, with the fitted attributes, restore the posterior."""
+    data, trend = posterior.data, posterior.data.trend
+    return {
+        "kernel": posterior.hyperparameters.to_kernel(),
+        "noise": data.noise,
+        "floor": data.base_noise,
+        "block_size": cast(TiledSolver, posterior.solver).block_size,
+        "n_learned": posterior.hyperparameters.n_learned,
+        "trend": trend and [trend.kind, trend.origin, trend.std],
+        "beta": posterior.beta,
+    }
+
+
+def restore(fitted: Mapping[str, Any], saved: Mapping[str, Any]) -> Posterior:
+    """Rebuild a posterior from its ``attributes`` and ``essentials``, factorising nothing."""
+    X, y = fitted["X_train_"], fitted["y_train_"]
+    trend = saved["trend"] and Trend(*saved["trend"])
+    data = Data(
+        X=X,
+        Y=y.reshape(len(X), -1),
+        noise=saved["noise"],
+        centre=np.ravel(fitted["y_mean_"]),
+        scale=np.ravel(fitted["y_scale_"]),
+        trend=trend,
+        basis=Basis.of(trend(X)) if trend else None,
+        base_noise=saved["floor"],
+        jitter=fitted["jitter_"],
+        is_flat=y.ndim == 1,
+    )
+    covariance, solver = (
+        Covariance.of(saved["kernel"], X),
+        TiledSolver(saved["block_size"]),
+    )
+    return Posterior(
+        data,
+        Hyperparameters(saved["kernel"], covariance, n_learned=saved["n_learned"]),
+        solver,
+        [FactorCache(K, covariance, solver) for K in kernel_matrices(data, covariance)],
+        fitted["alpha_"].reshape(len(X), -1).copy(),
+        saved["beta"],
+        fitted["log_marginal_likelihood_value_"],
+    )

@@ -1,0 +1,251 @@
+"""From settings and checked arrays to a posterior: the data, the search, then any jitter."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
+from itertools import cycle
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process.kernels import Kernel
+from sklearn.utils import check_random_state
+
+from ._common.typing import Array
+from ._common.warnings import warn
+from ._gaussian.data import Data
+from ._gaussian.factor_cache import FactorCache, room_for_factors
+from ._gaussian.hyperparameters import Hyperparameters
+from ._gaussian.likelihood import Evaluation, Likelihood
+from ._gaussian.posterior import (
+    Posterior,
+    condition,
+    condition_with_jitter,
+    kernel_matrices,
+)
+from ._runtime import stage
+from ._runtime.placement import MATRIX
+from ._selection.checkpoint import Checkpoint
+from ._selection.diagnosis import bound_complaints
+from ._selection.objective import Space
+from ._selection.prior import check_prior
+from ._selection.problem import Problem, Start
+from ._selection.search import Optimum, maximise
+from ._settings import Settings
+from .kernels import AutoMatern
+from .kernels._covariance import Covariance
+from .kernels._prepare import adapt, check_kernel, copied
+from .kernels._scales import Scales
+from .linalg._factor import Solver
+from .linalg._tiled import TiledSolver
+
+_GROWTH = 10  # Rows may grow this many times before learned values count as stale.
+
+
+class Fit(NamedTuple):
+    """A posterior, and how the search came to it."""
+
+    posterior: Posterior
+    n_iter: int
+    history: list[dict[str, Any]]
+
+
+def fit(
+    settings: Settings,
+    X: Array,
+    y: Array,
+    noise_variance: Any,
+    names: Sequence[str],
+    previous: Posterior | None,
+    warm: Kernel | None,
+) -> Fit:
+    """Fit X and y, which are kept and not copied.
+
+    The factors of the ``previous`` fit go once the arguments have passed their checks.
+    ``warm`` is the kernel that a warm start continues from.
+    """
+    kernel = AutoMatern() if settings.kernel is None else copied(settings.kernel)
+    is_auto = isinstance(settings.normalize_y, str)
+    normalize = (
+        isinstance(kernel, AutoMatern) if is_auto else bool(settings.normalize_y)
+    )
+    data = Data.of(
+        *(X, y, noise_variance),
+        trend=settings.trend,
+        normalize=normalize,
+        alpha=settings.alpha,
+        is_alpha_scaled=not is_auto,
+    )
+    adapt(kernel, scales := cache(data.scales), names)
+    if len(X) > MATRIX.inline:  # A smaller fit is too short to check its kernel first.
+        check_kernel(kernel, X)
+    with _explaining(kernel, X):
+        covariance = Covariance.of(kernel, X)
+    is_free = settings.optimizer is not None and len(covariance.roles) > 0
+    hyperparameters = Hyperparameters(kernel, covariance, n_learned=len(X) * is_free)
+    solver = TiledSolver(
+        None if isinstance(settings.block_size, str) else int(settings.block_size)
+    )
+
+    # One row has no variance to learn.
+    learns = is_free and not (normalize and len(X) == 1)
+    start = _start(kernel, settings.kernel, warm) if learns else None
+    lock: AbstractContextManager[Checkpoint | None] = nullcontext()
+    if learns and settings.checkpoint is not None:
+        fingerprint = _fingerprint(settings, data, y, noise_variance)
+        lock = Checkpoint(settings.checkpoint, fingerprint).locked()
+
+    if previous is not None:
+        previous.release()
+    # The search holds the best point's factor while it tries the next.
+    room = room_for_factors(len(X), len(data.groups()) * (2 if learns else 1))
+    with lock as checkpoint, room, _explaining(kernel, X):
+        if start is None:
+            return Fit(_condition(data, hyperparameters, solver), 0, [])
+        return _learn(
+            data, hyperparameters, solver, settings, start, scales(), checkpoint
+        )
+
+
+def prior(kernel: Kernel, X: Array, n_targets: int) -> Posterior:
+    """Return the GP before any data, for inputs like X."""
+    none = np.empty((0, n_targets))
+    data = Data(np.empty(0), none, none, np.zeros(n_targets), np.ones(n_targets))
+    hyperparameters = Hyperparameters(kernel, Covariance.of(kernel, X))
+    return Posterior(data, hyperparameters, TiledSolver(), [], none, None, 0.0)
+
+
+def extend(posterior: Posterior, X: Array, y: Array, noise_variance: Any) -> Posterior:
+    """Return the posterior with more rows, at the same hyperparameters and scaling."""
+    hyperparameters, solver = posterior.hyperparameters, posterior.solver
+    data, extended = posterior.data.extended(X, y, noise_variance), None
+    matrices = kernel_matrices(data, hyperparameters.covariance)
+    stage(f"Factorising {len(data):,} rows")
+    with suppress(np.linalg.LinAlgError):
+        factors = map(FactorCache.extended, cycle(posterior.factors), matrices)
+        extended = condition(data, hyperparameters, solver, factors)
+    if extended is None:
+        posterior.release()
+        with room_for_factors(len(data), len(matrices)):
+            extended = condition_with_jitter(data, hyperparameters, solver)
+    if len(posterior.data) < _GROWTH * hyperparameters.n_learned <= len(data):
+        warn(
+            f"The hyperparameters were learned on {hyperparameters.n_learned:,} rows, and "
+            f"there are now {len(data):,}. Call fit on all the rows to learn them again.",
+            UserWarning,
+        )
+    return extended
+
+
+def _condition(
+    data: Data, hyperparameters: Hyperparameters, solver: Solver
+) -> Posterior:
+    stage(f"Factorising {len(data):,} rows")
+    with suppress(np.linalg.LinAlgError):
+        return condition(data, hyperparameters, solver)
+    return condition_with_jitter(data, hyperparameters, solver)
+
+
+def _learn(
+    data: Data,
+    hyperparameters: Hyperparameters,
+    solver: Solver,
+    settings: Settings,
+    start: Start,
+    scales: Scales,
+    checkpoint: Checkpoint | None,
+) -> Fit:
+    """Maximise the likelihood. The best point's factor becomes the posterior's."""
+    kernel, covariance = hyperparameters.form, hyperparameters.covariance
+    space = Space.of(kernel, covariance.roles, settings.log_prior)
+    if settings.n_restarts_optimizer:
+        space.require_finite()
+    check_prior(space, start.theta, kernel)
+    rng = check_random_state(settings.random_state)
+    climbs = not callable(settings.optimizer) and settings.max_iter != 0
+
+    def search(data: Data) -> Optimum | None:
+        likelihood = Likelihood(data, hyperparameters, solver, climbs)
+        return maximise(
+            Problem(likelihood, space, scales, start, settings, rng), checkpoint
+        )
+
+    # A target that is all zeros would only pull every variance down.
+    varies = data.Y.any(axis=0)
+    is_whole = varies.all() or not varies.any()
+    searched = data if is_whole else data.with_targets(varies)
+    if (optimum := search(searched)) is None:
+        at_start = hyperparameters.at(space.clip(start.theta))
+        searched = condition_with_jitter(searched, at_start, solver).data
+        optimum = search(searched)
+    if optimum is None:
+        raise np.linalg.LinAlgError(
+            f"The optimizer ended where the kernel {kernel} does not give a positive "
+            "definite matrix. Add a WhiteKernel, raise alpha, or use the default optimizer."
+        )
+    posterior = cast(Evaluation, optimum.point).posterior
+    if not optimum.converged and settings.max_iter is None:
+        warn(
+            f"The search for {posterior.hyperparameters.to_kernel()} stopped after "
+            f"{optimum.n_iter} steps without converging. Check that the kernel's gradient "
+            "is right and finite, or continue with warm_start=True.",
+            ConvergenceWarning,
+        )
+    # Bounds that all came from the data hold any fit.
+    given = settings.kernel or AutoMatern()
+    if not isinstance(given, AutoMatern) or any(
+        n.endswith("_bounds") for n in _set_by_user(given)
+    ):
+        typical = covariance.guess(scales)
+        for message in bound_complaints(kernel, optimum.theta, typical, space):
+            warn(message, ConvergenceWarning)
+    if not is_whole:
+        posterior.release()
+        data = data.with_jitter(searched.jitter)
+        posterior = _condition(data, posterior.hyperparameters, solver)
+    return Fit(posterior, optimum.n_iter, optimum.history)
+
+
+def _set_by_user(given: Kernel | None) -> list[str]:
+    """Return the names of a kernel's parameters that were not left to the data."""
+    parameters = {} if given is None else given.get_params()
+    return [name for name, value in parameters.items() if value is not None]
+
+
+def _start(kernel: Kernel, given: Kernel | None, warm: Kernel | None) -> Start:
+    def layout(kernel: Kernel) -> list[tuple[str, int]]:
+        return [(h.name, h.n_elements) for h in kernel.hyperparameters if not h.fixed]
+
+    if warm is not None and layout(warm) != layout(kernel):
+        raise ValueError(
+            f"warm_start continues from {warm}, which does not match this kernel and "
+            "these features. Set warm_start=False to start afresh."
+        )
+    with np.errstate(all="ignore"):
+        theta = (kernel if warm is None else warm).theta
+    return Start(theta, bool(_set_by_user(given)), warm is not None)
+
+
+def _fingerprint(settings: Settings, data: Data, y: Array, noise_variance: Any) -> str:
+    """Return a digest of all that defines the search's problem, the same on any machine."""
+    kernel = settings.kernel or AutoMatern()
+    digest = hashlib.sha256(f"{kernel} {settings.normalize_y}".encode())
+    parameters = [v for v in kernel.get_params().values() if not callable(v)]
+    basis = data.basis and data.basis.H.astype(np.float32)  # Its last bits can vary.
+    for value in (data.X, y, basis, settings.alpha, noise_variance, *parameters):
+        array = np.asarray(value)
+        is_numeric = array.dtype.kind in "iuf"
+        digest.update(repr(array.shape if is_numeric else array.tolist()).encode())
+        digest.update(array.astype("<f8").tobytes() if is_numeric else b"")
+    return digest.hexdigest()
+
+
+@contextmanager
+def _explaining(kernel: Kernel, X: Array) -> Iterator[None]:
+    """If the block fails, raise the kernel's own error instead, if it has one."""
+    try:
+        yield
+    except Exception:
+        check_kernel(kernel, X)
+        raise

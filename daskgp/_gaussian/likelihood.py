@@ -1,0 +1,177 @@
+"""The log marginal likelihood as a function of theta, with its gradient and curvature."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from .._common.jit import compiled
+from .._common.typing import Array
+from .._runtime import INLINE
+from .._runtime.placement import MATRIX, place
+from .._runtime.rowwise import map_rows
+from .._runtime.workarounds import one_blas_thread
+from ..kernels._covariance import Covariance
+from ..linalg._factor import Solver
+from .data import Data
+from .hyperparameters import Hyperparameters
+from .posterior import Posterior, condition, kernel_matrices
+
+_CURVATURE_TARGETS = 4  # Curvature only guides the search, so a few targets will do.
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """What the search maximises. Each call costs a factorisation."""
+
+    data: Data
+    hyperparameters: Hyperparameters
+    solver: Solver
+    expects_gradients: bool = True  # Then a user's kernel is called once for both.
+
+    @property
+    def X(self) -> Array:
+        return self.data.X
+
+    @property
+    def Y(self) -> Array:
+        return self.data.Y
+
+    @property
+    def covariance(self) -> Covariance:
+        return self.hyperparameters.covariance
+
+    def subset(self, rows: Array) -> Likelihood:
+        """Return the likelihood of some rows, few enough for one task to factorise."""
+        data = self.data.subset(rows)
+        return Likelihood(
+            data,
+            self.hyperparameters,
+            self.solver.for_subsets(),
+            self.expects_gradients,
+        )
+
+    def __call__(self, theta: Array) -> Evaluation | None:
+        """Return the likelihood at theta, or None if K is not positive definite."""
+        data, solver, hyperparameters = (
+            self.data,
+            self.solver,
+            self.hyperparameters.at(theta),
+        )
+        covariance = hyperparameters.covariance
+        if self.expects_gradients:
+            covariance = covariance.with_cache(data.X)
+        factors = map(solver.factorise, kernel_matrices(data, covariance))
+        try:
+            return Evaluation(
+                condition(data, hyperparameters, solver, factors), covariance
+            )
+        except np.linalg.LinAlgError:
+            return None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The likelihood at one theta. Any cache in ``covariance`` goes when this does."""
+
+    posterior: Posterior
+    covariance: Covariance
+
+    @property
+    def value(self) -> float:
+        return self.posterior.log_likelihood
+
+    def gradient(self) -> Array:
+        """Return tr((alpha alpha^T - K^-1) dK/dtheta) / 2, summed over targets.
+
+        This is equation 5.9 of Rasmussen and Williams, in 2 n^3 / 3 flops.
+        """
+        posterior, total = self.posterior, np.zeros(len(self.covariance.roles))
+        for cache, targets in zip(
+            posterior.factors, posterior.data.groups(), strict=True
+        ):
+            alpha = posterior.alpha[:, targets]
+            U = alpha / math.sqrt(alpha.shape[1])
+            # The restricted likelihood has K^-1 - G G^T for K^-1.
+            if basis := posterior.data.basis:
+                U = np.hstack([U, cache.trend(basis).G])
+            term = partial(_contract, self.covariance)
+            total += alpha.shape[1] * cache.factor().contract_inverse(term, U)
+        return total
+
+    def curvature(self) -> Array:
+        """Return the average information matrix, which estimates minus the Hessian.
+
+        H = V^T V / 2 with V = L^-1 [dK_1 alpha, ..., dK_p alpha], in O(p n^2).
+        """
+        posterior, data, p = (
+            self.posterior,
+            self.posterior.data,
+            len(self.covariance.roles),
+        )
+        H, backend = np.zeros((p, p)), place(MATRIX, len(data))
+        for cache, targets in zip(posterior.factors, data.groups(), strict=True):
+            alpha = posterior.alpha[:, targets]
+            chosen = alpha[:, :: -(-alpha.shape[1] // _CURVATURE_TARGETS)]
+            products = partial(_derivative_products, self.covariance, data.X, chosen)
+            B = map_rows(
+                "derivatives", products, (), np.arange(len(data)), backend=backend
+            )
+            # BLAS's threads would go on spinning while the next graph runs.
+            with nullcontext() if backend is INLINE else one_blas_thread():
+                V = cache.factor().whiten(B).reshape(-1, p)
+                H += V.T @ V * (0.5 * alpha.shape[1] / chosen.shape[1])
+        return H
+
+
+def _derivative_products(
+    covariance: Covariance, X: Array, alpha: Array, rows: Array
+) -> Array:
+    run = slice(rows[0], rows[-1] + 1)
+    return np.hstack([covariance.multiply_derivatives(X, run, a) for a in alpha.T])
+
+
+@compiled()
+def _weights(
+    inverse: Array, U: Array, Vt: Array, first: int, on_diagonal: bool
+) -> Array:
+    """Return rows of U V^T - inverse, from row ``first`` on, as weights of a triangle.
+
+    In a diagonal tile the rows start at column ``first``, entries below the diagonal
+    count for nothing, and those on it count half.
+    """
+    start = first if on_diagonal else 0
+    W = np.empty((len(U), Vt.shape[1] - start))
+    for i in range(len(U)):
+        row, source = W[i], inverse[first + i, start:]
+        for j in range(len(row)):
+            row[j] = -source[j]
+        for t in range(len(Vt)):
+            u, v = U[i, t], Vt[t, start:]
+            for j in range(len(row)):
+                row[j] += u * v[j]
+        if on_diagonal:
+            for j in range(i):
+                row[j] = 0.0
+            row[i] *= 0.5
+    return W
+
+
+def _contract(
+    covariance: Covariance,
+    inverse: Array,
+    A: Array,
+    B: Array | None,
+    U: Array,
+    V: Array,
+) -> Array:
+    """Return one tile's part of the gradient. B is None on the diagonal."""
+    inverse = np.require(
+        inverse.T if B is None else inverse, requirements=["C", "A", "W"]
+    )
+    U, Vt = np.array(U, order="C"), np.array(V.T, order="C")
+    return covariance.contract(
+        A, B, lambda rows: _weights(inverse, U[rows], Vt, rows.start, B is None)
+    )

@@ -1,0 +1,192 @@
+"""Means, standard deviations and covariances at queries, in y's own units.
+
+With B the covariances between the training rows and the queries, and C those among the
+queries, the mean is ``B^T alpha`` and the covariance ``C - B^T K^-1 B``. A trend adds
+``h beta`` to one and ``R R^T`` to the other (Rasmussen and Williams, equation 2.42).
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._common.typing import Array
+from .._runtime import INLINE, require_memory
+from .._runtime.placement import ROWS, place
+from .._runtime.rowwise import map_rows, map_whole, with_known_rows
+from ..linalg import _blas as blas
+from ..linalg import _tiles as tiles
+from ..linalg._factor import Factor
+from .factor_cache import FactorCache
+from .functionals import Value
+from .posterior import Posterior
+from .trend import Trend
+
+_STORED_COLUMNS = 1024  # More are better solved in batches, on several threads.
+_STORED_ENTRIES = 640 * _STORED_COLUMNS  # 5 MB, which a processor's cache holds.
+
+
+class Prediction:
+    """One call's predictions: NumPy for NumPy queries, and lazy for Dask's.
+
+    Results have an axis for the targets only if there are several.
+    """
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        functional: Value,
+        queries: Any,
+        *,
+        mean_only: bool = False,
+    ) -> None:
+        self.posterior, self.functional, data = posterior, functional, posterior.data
+        self.queries = queries if mean_only else with_known_rows(queries)
+        self._X = data.X_by_column if functional.is_compiled else data.X
+        t = len(data.scale)
+        self._shape = (*functional.shape, t) if t > 1 else functional.shape
+        # A small B^T is made once, for both the mean and the variance.
+        self._stored: Array | None = None
+        is_eager = isinstance(queries, np.ndarray) and len(data) > 0 and not mean_only
+        if is_eager and len(queries) * functional.size <= min(
+            _STORED_COLUMNS, _STORED_ENTRIES / len(data)
+        ):
+            self._stored = functional.by_query(queries, self._X)
+
+    def mean(self) -> Any:
+        """Return the mean, of shape (queries[, entries][, targets])."""
+        posterior, data = self.posterior, self.posterior.data
+        centre = self.functional.offset()[:, None] * data.centre
+        expansion = self._expansion(posterior.alpha, posterior.beta)
+        function = partial(_rescaled, expansion, data.scale, centre, self._shape)
+        return self._map("mean", function, self._shape)
+
+    def std(self) -> Any:
+        """Return the standard deviation, in the shape of the mean."""
+        parts = []
+        for cache in self.posterior.factors:
+            variance, R = self._variance(cache.factor()), self._trend_root(cache)
+            parts.append(variance if R is None else variance + (R * R).sum(axis=2))
+        parts = parts or [self.prior_variance()]
+        function = partial(_std, self.posterior.data.scale, self._shape)
+        return map_rows("std", function, self._shape, *parts)
+
+    def covariance(self) -> Any:
+        """Return the covariance, of shape (queries, queries[, targets])."""
+        parts, scale = self.covariances(), self.posterior.data.scale
+        if len(scale) > 1:
+            return _stacked(parts) * scale**2
+        return parts[0] if scale[0] == 1 else parts[0] * scale[0] ** 2
+
+    def covariances(self) -> list[Any]:
+        """Return the covariance in the model's units, for each group of targets."""
+        m, data, parts = len(self.queries), self.posterior.data, []
+        require_memory(
+            8.0 * m * ((1 + len(data.scale)) * m + len(data)),
+            f"The covariance of {m:,} queries",
+            "Ask for return_std instead, or pass fewer rows at a time.",
+        )
+        for cache in self.posterior.factors:
+            covariance, R = self._covariance(cache.factor()), self._trend_root(cache)
+            parts.append(covariance if R is None else covariance + R[:, 0] @ R[:, 0].T)
+        prior = partial(_prior_covariance, self.functional)
+        return parts or [map_whole(prior, (m, m), self.queries)]
+
+    def prior_variance(self) -> Any:
+        """Return the variances before any data, in the model's units."""
+        functional = self.functional
+        return map_rows(
+            "variance", functional.diagonal, (functional.size,), self.queries
+        )
+
+    def _variance(self, factor: Factor) -> Any:
+        if self._stored is None:
+            return factor.schur_diagonal(self.functional, self.queries)
+        V = factor.whiten(self._stored.T)
+        return self.functional.diagonal(self.queries, tiles.column_squares(V))
+
+    def _covariance(self, factor: Factor) -> Any:
+        if self._stored is None:
+            return factor.schur_complement(self.functional, self.queries)
+        V, C = factor.whiten(self._stored.T), self.functional.corner(self.queries)
+        tiles.subtract_gram(C, V)
+        # With this diagonal, std is exactly the root of it.
+        return tiles.symmetric(
+            C, self.functional.diagonal(self.queries, tiles.column_squares(V))
+        )
+
+    def _trend_root(self, cache: FactorCache) -> Any:
+        if (basis := self.posterior.data.basis) is None:
+            return None
+        trend = cache.trend(basis)
+        shape = self.functional.size, trend.G.shape[1]
+        return self._map("trend", self._expansion(-trend.G, trend.C), shape)
+
+    def _expansion(
+        self, weights: Array, coefficients: Array | None
+    ) -> Callable[[Array], Array]:
+        """Return the function x -> k(x, X) weights + h(x) coefficients."""
+        trend = self.posterior.data.trend
+        return partial(
+            _expand,
+            self.functional,
+            self._X,
+            self._stored,
+            weights,
+            trend,
+            coefficients,
+        )
+
+    def _map(
+        self, name: str, function: Callable[[Array], Array], shape: tuple[int, ...]
+    ) -> Any:
+        queries, backend = self.queries, INLINE
+        if self._stored is None and isinstance(queries, np.ndarray):
+            entries = len(self._X) * len(queries) * self.functional.cost
+            backend = place(ROWS, entries * tiles.FLOPS_PER_ENTRY)
+        return map_rows(name, function, shape, queries, backend=backend)
+
+
+def _expand(
+    functional: Value,
+    X: Array,
+    stored: Array | None,
+    weights: Array,
+    trend: Trend | None,
+    coefficients: Array | None,
+    queries: Array,
+) -> Array:
+    if stored is None:
+        out = functional.multiply(queries, X, weights)
+    else:
+        # NumPy's own BLAS would leave threads spinning that slow the next solve.
+        t = weights.shape[1]
+        blas.add_product(product := np.zeros((len(stored), t)), stored, weights)
+        out = np.zeros((len(queries), functional.size, t))
+        out[:, functional.informed] = product.reshape(len(queries), -1, t)
+    if trend is not None and len(queries):
+        out += functional.basis(trend, queries) @ coefficients
+    return out
+
+
+def _rescaled(
+    function: Callable[[Array], Array],
+    scale: Array,
+    centre: Array,
+    shape: tuple[int, ...],
+    queries: Array,
+) -> Array:
+    return (function(queries) * scale + centre).reshape(len(queries), *shape)
+
+
+def _stacked(parts: Sequence[Any]) -> Any:
+    return parts[0][..., None] if len(parts) == 1 else np.stack(parts, axis=-1)
+
+
+def _std(scale: Array, shape: tuple[int, ...], *variances: Array) -> Array:
+    return (np.sqrt(_stacked(variances)) * scale).reshape(-1, *shape)
+
+
+def _prior_covariance(value: Value, queries: Array) -> Array:
+    return tiles.symmetric(value.corner(queries))

@@ -1,0 +1,110 @@
+"""The Cholesky factorisation, as a graph over tiles."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from .._runtime import Ref, identity
+from . import _tiles as tiles
+from ._layout import panels
+from ._substitution import forward
+from ._sums import Term, chain, distributed_sum
+from ._triangle import Tiles, Triangle
+
+
+def cholesky(
+    triangle: Triangle, source: Callable[[int, int], Ref], memory: float = math.inf
+) -> list[Ref]:
+    """Fill in the Cholesky factor of A, and return each diagonal tile's log det.
+
+    ``source(i, j)`` is an inner call that makes the column-major tile A[i, j], and
+    ``memory`` the bytes of tiles that a worker keeps, if it spills the rest.
+    The algorithm is left-looking, so no tile of A outlives its task::
+
+        L[j, j] = chol(A[j, j] - sum_k L[j, k] L[j, k]^T)
+        L[i, j] = (A[i, j] - sum_k L[i, k] L[j, k]^T) L[j, j]^-T
+    """
+    graph, L, b, owner = (
+        triangle.graph,
+        triangle.L,
+        triangle.sizes,
+        triangle.layout.owner,
+    )
+    log_dets: list[Ref] = []
+    sent: Tiles = {}
+
+    def diagonal(j: int) -> None:
+        target, label, shape = owner(j, j), ("syrk", j), (b[j], b[j])
+        terms = [Term((L[j, k],), owner(j, k), j - k) for k in range(j)]
+        step = tiles.subtract_square
+        A = distributed_sum(graph, label, source(j, j), step, terms, target, shape, "F")
+        cost = b[j] ** 2 * (sum(b[:j]) + b[j] / 3)
+        L[j, j] = graph.task(
+            ("cholesky", j), tiles.factorise, A, owner=target, cost=cost
+        )
+        log_dets.append(
+            graph.task(("logdet", j), tiles.log_determinant, L[j, j], owner=target)
+        )
+
+    def replica(j: int, k: int, by: int, after: Ref) -> Ref:
+        """Return L[j, k] under a temporary key: its replicas die with column j."""
+        if by == owner(j, k):
+            return L[j, k]
+        if (j, k) not in sent:
+            sent[j, k] = triangle.renamed(("send", j, k), L[j, k], owner(j, k), after)
+        return sent[j, k]
+
+    def below(i: int, j: int, gate: Ref) -> None:
+        target, label, shape = owner(i, j), ("gemm", i, j), (b[i], b[j])
+        row = [replica(j, k, owner(i, k), gate) for k in range(j + 1)]
+        terms = [Term((L[i, k], row[k]), owner(i, k), j - k) for k in range(j)]
+        step = tiles.subtract_outer
+        A = distributed_sum(graph, label, source(i, j), step, terms, target, shape, "F")
+        cost = b[i] * b[j] * (2 * sum(b[:j]) + b[j])
+        L[i, j] = graph.task(
+            ("trsm", i, j), tiles.divide, A, row[j], owner=target, cost=cost
+        )
+
+    diagonal(0)
+    for panel in panels(b, memory * triangle.layout.n_groups):
+        behind = panel.start - triangle.layout.lookahead
+        gate = log_dets[behind] if behind >= 0 else None
+        for i in range(panel.start + 1, len(b)):
+            for j in range(panel.start, min(panel.stop, i)):
+                below(i, j, gate)
+            if i <= panel.stop:  # The critical path goes ahead of the rest.
+                diagonal(i)
+    return log_dets
+
+
+def append_row(
+    triangle: Triangle, source: Callable[[int, int], Ref], size: int, most: int
+) -> tuple[Triangle, Ref]:
+    """Return the factor with ``size`` more rows, and what they add to its log det.
+
+    The new tiles are the solution of L X = A[:, last], so only they travel. They join
+    the row above if both fit in ``most`` rows, so that tiles stay large.
+    """
+    graph, L, b, layout = (
+        triangle.graph,
+        dict(triangle.L),
+        triangle.sizes,
+        triangle.layout,
+    )
+    last = len(b)
+    X = forward(triangle, lambda j: graph.inner(np.transpose, source(last, j)), size)
+    i = last - (b[-1] + size <= most)
+    owner, terms = layout.owner(i, i), [Term((tile,)) for tile in X.values()]
+    A = chain(
+        graph, ("syrk", last), source(last, last), tiles.subtract_gram, terms, owner
+    )
+    corner = graph.task(("cholesky", last), tiles.factorise, A, owner=owner)
+    log_det = graph.task(("logdet", last), tiles.log_determinant, corner, owner=owner)
+    row = [graph.inner(np.transpose, tile) for tile in X.values()] + [corner]
+    if i < last:
+        row[-2:] = [graph.inner(tiles.join_columns, *row[-2:])]
+        row = [graph.inner(tiles.join_rows, L[i, j], t) for j, t in enumerate(row)]
+    for j, tile in enumerate(row):
+        L[i, j] = graph.task(("append", i, j), identity, tile, owner=layout.owner(i, j))
+    return Triangle(graph, [*b[:i], sum(b[i:]) + size], L, layout), log_det
