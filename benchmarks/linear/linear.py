@@ -1,9 +1,11 @@
 """ParallelSGDRegressor's default fit on dense data, beside its peers."""
 
 import warnings
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import fmin_l_bfgs_b
 from sklearn.linear_model import LinearRegression, SGDRegressor
 from sklearn.metrics import mean_squared_error
 from sklearn.pipeline import make_pipeline
@@ -76,13 +78,18 @@ def incremental(X, y, passes):
     return row(seconds, model, model[1].predict(scaled), y) | {"epochs": passes}
 
 
+def _lbfgs(*args, iprint, **kwargs):
+    """Stand in for SciPy's L-BFGS in dask-glm 0.4, which passes a removed option."""
+    return fmin_l_bfgs_b(*args, **kwargs)
+
+
 def dask_ml_linear(X, y, solver):
     def fit():
         arrays = (part.to_dask_array(lengths=True) for part in (features, target))
         return linear_model.LinearRegression(solver=solver).fit(*arrays)
 
     warnings.simplefilter("ignore")
-    with workers(2):
+    with workers(2), patch("dask_glm.algorithms.fmin_l_bfgs_b", _lbfgs):
         features, target = as_frame(X, y, PARTITIONS)
         seconds, model = timed(fit, REPEATS)
     return row(seconds, model, X @ model.coef_ + model.intercept_, y)
