@@ -198,17 +198,11 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         """
         resume = self.warm_start and hasattr(self, "coef_")
         solution, fitted = self._solve(X, y, sample_weight, resume, None)
-        if solution.is_swamped:
-            warn(
-                "A few rows hold values so huge that rounding hides the other rows, which "
-                "may be fitted poorly. Drop or mend the rows that hold sentinel values.",
-                ConvergenceWarning,
-            )
-        elif not solution.converged and self.tol is not None:
+        if not solution.converged and self.tol is not None:
             warn(
                 f"The loss was not within tol={self.tol} of its minimum after "
-                f"max_iter={self.max_iter} epochs. Raise max_iter, drop any rows of huge "
-                "sentinel values or, if columns are nearly dependent, use penalty='l2'.",
+                f"max_iter={self.max_iter} epochs. Raise max_iter or, if columns are "
+                "nearly dependent, use penalty='l2'.",
                 ConvergenceWarning,
             )
         self._commit(fitted | {"loss_curve_": solution.losses})
@@ -334,13 +328,10 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         )
 
     def _essentials(self) -> dict[str, Any]:
-        return {"history": dict(vars(self._seen))}
+        return self._seen.saved()
 
     def _restore(self, essentials: dict[str, Any]) -> None:
-        if "seen" in essentials:
-            self._seen = _sgd.Seen.of_format_1(**essentials["seen"])
-        else:
-            self._seen = _sgd.Seen(**essentials["history"])
+        self._seen = _sgd.Seen.restored(essentials)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

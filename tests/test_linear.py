@@ -18,16 +18,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from daskgp import ParallelSGDRegressor
 from tests.sgd.problems import dense_problem, excess, fit, skewed_problem
 
-# These two ask an iterative solver for 7 digits of a problem with many minimisers.
-# Weights are tested against repeated rows in sgd/test_dense.py and sgd/test_sparse.py.
-AT_SOLVER_TOLERANCE = {
-    f"check_sample_weight_equivalence_on_{kind}_data": "holds to the solver's tolerance"
-    for kind in ("dense", "sparse")
-}
+# This check asks for seven digits of a problem with many minimisers. Weights are tested
+# against repeated rows, with a penalty, in sgd/test_sparse.py.
+MANY_MINIMISERS = {"check_sample_weight_equivalence_on_sparse_data": "many minimisers"}
 
 
 @parametrize_with_checks(
-    [ParallelSGDRegressor()], expected_failed_checks=lambda _: AT_SOLVER_TOLERANCE
+    [ParallelSGDRegressor()], expected_failed_checks=lambda _: MANY_MINIMISERS
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
@@ -85,7 +82,6 @@ def test_the_callers_arrays_are_left_as_they_were():
         (np.nan, "Column 'c' of X contains NaN"),
         (np.inf, "Column 'c' of X contains infinity"),
         ("?", "Column 'c' of X holds text"),
-        (1e200, "squares overflow"),
     ],
 )
 def test_a_bad_value_is_named_and_the_last_fit_survives(value, message):
@@ -106,6 +102,7 @@ def test_a_bad_value_is_named_and_the_last_fit_survives(value, message):
         ([1, -1, 1], "negative"),
         ([1, np.nan, 1], "sample_weight contains NaN"),
         ([1, 1], "each of the 3 rows"),
+        ([1e308] * 3, "sample_weight has values so large"),
         ([0, 0, 0], "Every sample_weight is zero"),
     ],
 )
@@ -154,9 +151,15 @@ def through_skops(model):
 @pytest.mark.parametrize(
     "copy", [lambda m: pickle.loads(pickle.dumps(m)), through_skops]
 )
-def test_a_saved_model_goes_on_learning_as_the_original_does(copy):
+@pytest.mark.parametrize(("unit", "sentinel"), [(1, []), (1e-160, [2])])
+@pytest.mark.parametrize(("method", "n"), [("fit", 300), ("partial_fit", 10)])
+def test_a_saved_model_goes_on_learning_as_the_original_does(
+    copy, unit, sentinel, method, n
+):
     X, y = dense_problem()
-    model = fit(X[:300], y[:300])
+    X[sentinel] = 1e12
+    X *= unit
+    model = getattr(ParallelSGDRegressor(random_state=0), method)(X[:n], y[:n])
     loaded = copy(model)
     assert loaded.communication_.parameter_bytes == 0
     for each in (model, loaded):

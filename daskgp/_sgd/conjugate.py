@@ -17,6 +17,8 @@ from .loops import dot
 
 _SMALL = 1_000_000  # Values, over which an epoch takes a few milliseconds.
 _SUMMED = 1e-26  # The squared gradient, per unit of loss, that rounding leaves in sums.
+_NEGLIGIBLE = 1e-12  # Of the first loss. A smaller one is lost in subtractions.
+_AGREEMENT = 1e-8  # Sums of cancelling terms give a loss to about half its digits.
 _MARGIN = 0.25  # Of the tolerance, since the least curvature is an estimate.
 
 
@@ -28,10 +30,6 @@ class Conditioning:
     alpha: float
     least_curvature: float
     rounding: float
-
-    def hides(self, curvature: float) -> bool:
-        """Say whether rounding could hide a hundredth of the loss in so flat a direction."""
-        return 0.02 * curvature < _SUMMED + self.rounding
 
 
 class ConjugateGradients:
@@ -49,6 +47,7 @@ class ConjugateGradients:
         self._curvatures: list[float] = []  # Of the kept moves, the newest first.
         self._squared_norm = self._plain_norm = np.inf
         self._least_curvature = conditioning.least_curvature
+        self.growth = 1.0  # How far cancellation has magnified the rounding errors.
         self.gain = 0.0  # What the last epoch took off the loss.
         self.length = 1.0  # Of the last proposal, the multiple that was best alone.
         self.proposed_loss = loss  # What the last proposal would have reached.
@@ -82,6 +81,7 @@ class ConjugateGradients:
             return None
         if not remaining > 1e-9 * curvature:  # Nothing new but rounding errors.
             shares, remaining, self._curvatures = shares[:0], curvature, []
+        self.growth *= float(curvature / remaining)
         factor = -slope / remaining
         self.gain = gain = float(-slope * factor / 2)
         self.loss = max(self.loss - gain, 0.0)
@@ -99,6 +99,11 @@ class ConjugateGradients:
             self._squared_norm <= _SUMMED * known.scale + known.rounding * self.loss
         )
 
+    def agrees_with(self, loss: float, tol: float | None) -> bool:
+        """Say whether the running loss is, within the tolerance, a freshly summed one."""
+        size = max(loss, _NEGLIGIBLE * self._conditioning.scale)
+        return abs(loss - self.loss) <= _MARGIN * max(tol or 0.0, _AGREEMENT) * size
+
     def is_within(self, tol: float) -> bool:
         """Say whether the loss is within ``tol`` times itself of the least.
 
@@ -106,7 +111,7 @@ class ConjugateGradients:
         the scaled data. In the caller's units, the penalty is such a curvature.
         """
         known = self._conditioning
-        limit = 2 * _MARGIN * tol * max(self.loss, 1e-12 * known.scale)
+        limit = 2 * _MARGIN * tol * max(self.loss, _NEGLIGIBLE * known.scale)
         return bool(
             self._squared_norm <= limit * self._least_curvature
             or (self._squared_norm <= limit and self._plain_norm < limit * known.alpha)

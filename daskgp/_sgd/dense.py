@@ -6,11 +6,11 @@ import numpy as np
 
 from .._common.jit import compiled
 from .._common.typing import Array
-from .block import Block, labels_at
+from .block import Block, Table, labels_at, sample_rows
 from .loops import NOTHING, frozen, prefetch, reciprocal
-from .moments import Moments
+from .moments import Moments, extreme_keys
 from .records import Frame, Round, Snapshot, Summary
-from .resolution import bulk, precision, scatter
+from .resolution import precision, scatter
 
 _AHEAD = 32  # Rows between a prefetch and its use.
 _BURN_IN = 0.25  # The part of an epoch that is left out of the average.
@@ -102,6 +102,10 @@ class DenseRows:
     y: Array
     weights: Array
 
+    @property
+    def keys(self) -> Array:
+        return np.arange(self.X.shape[1] + 1)
+
     def __sizeof__(self) -> int:
         return self.X.nbytes + self.y.nbytes + self.weights.nbytes
 
@@ -116,6 +120,7 @@ class DenseRows:
         """Return the moments of the columns and of the target."""
         target = Moments.of(self.y[:, None], self.weights)
         columns = Moments.of(self.X, self.weights)
+        size = np.append(columns.size, target.size)
         return Summary(
             is_sparse=False,
             n_features=self.X.shape[1],
@@ -123,7 +128,8 @@ class DenseRows:
             target=target,
             columns=columns,
             precision=precision(self.X),
-            bulk=bulk(self.X, columns.variance, self.y, target.variance),
+            sample=Table.of(self.take(sample_rows(len(self), self.weights), True)),
+            extreme=extreme_keys(self.keys, size, self.X, self.y),
             scatter=scatter(self.X, self.weights, columns.mean),
         )
 

@@ -29,7 +29,7 @@ from .granularity import count_rounds, place_rounds
 from .loops import NOTHING, look_up
 from .partitions import Partitions, Rows
 from .policies import Broadcast, Replicate, Routed, Routing
-from .records import Options, Round
+from .records import Model, Options, Round
 from .sampling import make_sampler
 from .scaling import Scaling
 from .seen import Seen
@@ -49,7 +49,6 @@ class LinearFit:
     first_loss: float = math.nan
     losses: list[float] = field(default_factory=list)
     converged: bool = True
-    is_swamped: bool = False  # By rows of huge values.
     hot_keys: Array = field(default_factory=lambda: np.empty(0, int))
     parameter_bytes: int = 0
     row_bytes: int = 0
@@ -77,11 +76,7 @@ class Engine:
     """The state of a fit, which stays at the workers from one graph to the next."""
 
     def __init__(
-        self,
-        data: Partitions,
-        options: Options,
-        scaling: Scaling,
-        start: tuple[Array, float] | None,
+        self, data: Partitions, options: Options, scaling: Scaling, start: Model | None
     ) -> None:
         self._rows, self._options, self._scaling = data.refs, options, scaling
         self._is_sparse = data.is_sparse
@@ -94,7 +89,7 @@ class Engine:
         self._shards: list[Ref] = []
         self._damping: list[Ref] = []
 
-        known, values = scaling.inward(start)
+        known, values, self._deflation = scaling.inward(start)
         is_cold = start is None and len(known) == 1
         intercept = float(values[0, -1])
         if not is_cold and self._is_sparse:
@@ -104,7 +99,8 @@ class Engine:
             # A cycle of references would keep the rows at the workers after the fit.
             fetch = functools.partial(Engine._run, weakref.proxy(self))
             self._policy = Broadcast(flow, data, fetch)
-        elif options.parameter_management == "replicate":
+        elif options.parameter_management == "replicate" or self._deflation:
+            # Outliers tie the keys together, so they need a single server.
             self._policy = Replicate(flow, data)
         else:
             relocate = options.parameter_management == "auto"
@@ -147,6 +143,7 @@ class Engine:
             sums, smoothness = self._run(errors + penalties), NOTHING
         errors, penalties = sums[: len(snapshots)], sums[len(snapshots) :]
         self.loss = sum(errors) / (2 * scaling.target.weight) + sum(penalties)
+        self.loss += self._deflation.loss if self._deflation else 0.0
         self.safe_step = safe_step(smoothness, scaling.width, self._options.batch_size)
 
     def _start_cold(self, start: list[Ref], intercept: float) -> None:
@@ -167,7 +164,13 @@ class Engine:
                 self._routing, "gram", self._on_rows(self._rows, "gram")
             )
         self._shards = self._server.grouped(
-            "shard", self._scaling.shard, self._keys, start, gradient, gram
+            "shard",
+            self._scaling.shard,
+            self._keys,
+            start,
+            gradient,
+            gram,
+            self._deflation,
         )
         self._damping = self._pull_damping(self._routing)
 
@@ -203,7 +206,10 @@ class Engine:
         merged = self._rounds(rows, order, routing, damping, eta)
 
         u = server.grouped("proposal", Shard.proposal, self._shards, merged)
-        calls = self._on_rows(self._rows, "curvature", policy.pull(self._routing, u))
+        change = server.inner(Shard.change, self._shards, u) if self._deflation else u
+        calls = self._on_rows(
+            self._rows, "curvature", policy.pull(self._routing, change)
+        )
         summed = policy.push(self._routing, "curvature", calls)
         weight = self._scaling.target.weight
         trial = server.grouped("trial", Shard.trial, self._shards, u, summed, weight)

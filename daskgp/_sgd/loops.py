@@ -104,3 +104,9 @@ def reciprocal(values: Array) -> Array:
     inverses = fresh(len(values))
     _invert(frozen(values), inverses)
     return inverses
+
+
+def union(*keys: Array) -> Array:
+    """Return the sorted keys that are in any of some sorted arrays."""
+    merged = np.sort(np.concatenate(keys), kind="stable")  # Merges the sorted runs.
+    return merged[np.diff(merged, prepend=-1) > 0]

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .._common.jit import compiled
 from .._common.typing import Array
 from .loops import frozen
+
+_EXTREME = 1e40  # Its square, times weights from 1e-200 to 1e200, is still a float.
 
 
 @compiled(reorder_sums=True)
@@ -43,6 +46,11 @@ class Moments:
             return Moments(len(X), 0.0, *np.zeros((2, X.shape[1])))
         return Moments(len(X), *_moments(frozen(X), frozen(weights)))
 
+    @property
+    def size(self) -> Array:
+        """The rough magnitude of each column."""
+        return np.abs(self.mean) + np.sqrt(self.variance)
+
     @staticmethod
     def merge(parts: Sequence[Moments]) -> Moments:
         """Return the moments of the parts' rows together."""
@@ -57,10 +65,10 @@ class Moments:
 
 def pooled(weights: Array, means: Array, variances: Array) -> tuple[Array, Array]:
     """Return each column's mean and variance, given a row of them for each part."""
-    total = weights.sum(axis=0)
-    shares = weights / np.where(total > 0, total, 1.0)
-    # Offsets from one of the means leave a constant column exactly constant.
     with np.errstate(over="ignore", invalid="ignore"):
+        total = weights.sum(axis=0)
+        shares = weights / np.where(total > 0, total, 1.0)
+        # Offsets from one of the means leave a constant column exactly constant.
         offsets = means - means[0]
         offset = (shares * offsets).sum(axis=0)
         variance = (shares * (variances + (offsets - offset) ** 2)).sum(axis=0)
@@ -70,3 +78,29 @@ def pooled(weights: Array, means: Array, variances: Array) -> tuple[Array, Array
 def is_far(mean: Array, variance: Array) -> Array:
     """Say which columns, such as years, would pass for the intercept if not centred."""
     return np.abs(mean) > 2 * np.sqrt(variance)
+
+
+def is_extreme(size: Array) -> Array:
+    """Say which magnitudes are so far from 1 that their powers may leave the floats."""
+    return ~((size > 1 / _EXTREME) & (size < _EXTREME))
+
+
+def extreme_keys(keys: Array, size: Array, values: Any, y: Array) -> Array:
+    """Return the keys of extreme values, given rough sizes. The last is the target's.
+
+    Only the suspects are read, since a size of 0 may also mean a column of zeros.
+    """
+    suspects = np.flatnonzero(is_extreme(size))
+    found = largest(values, y, suspects)
+    return keys[suspects[is_extreme(found) & (found > 0)]]
+
+
+def largest(values: Any, y: Array, columns: Array) -> Array:
+    """Return the largest magnitudes in some columns, and in y for the one after all."""
+    found, own = np.zeros(len(columns)), columns < values.shape[1]
+    if own.any() and len(y):
+        tops = abs(values[:, columns[own]]).max(axis=0)
+        found[own] = tops if isinstance(tops, np.ndarray) else tops.toarray()
+    if not own.all():
+        found[-1] = np.abs(y).max(initial=0.0)
+    return found

@@ -13,7 +13,7 @@ from .._common.typing import Array
 from .._runtime.backend import Backend
 from .._runtime.graph import Ref
 from .._runtime.local import Local
-from .block import Block
+from .block import Block, Table
 from .dense import DenseRows
 from .flow import Flow
 from .loops import frozen
@@ -58,6 +58,12 @@ class Partitions:
         calls = Flow(self.backend, self.owners).inner(function, self.refs, *args)
         return summarised(self.backend, calls, self.owners, self.streamed)
 
+    def with_table(self, table: Table) -> Partitions:
+        """Return these partitions and one more, made here."""
+        rows = join(table.block(self.n_features, self.is_sparse))
+        refs, summaries = [*self.refs, rows], [*self.summaries, rows.summary()]
+        return replace(self, refs=refs, owners=[*self.owners, 0], summaries=summaries)
+
     def with_weight(self) -> Partitions:
         """Return the partitions that hold rows of some weight."""
         used = [i for i, own in enumerate(self.summaries) if own.target.weight > 0]
@@ -95,9 +101,7 @@ def _keep_if_small(value: Rows, limit: float) -> Any:
 
 
 def hold(
-    backend: Backend,
-    delayed: Sequence[Any],
-    notes: Sequence[Any],
+    backend: Backend, delayed: Sequence[Any], notes: Sequence[Any]
 ) -> tuple[Partitions, list[Any]]:
     """Compute delayed values and hold them, and fetch small ``notes`` in the same pass.
 
@@ -126,9 +130,7 @@ def hold(
 
 
 def _hold_on_cluster(
-    cluster: Any,
-    delayed: Sequence[Any],
-    notes: Sequence[Any],
+    cluster: Any, delayed: Sequence[Any], notes: Sequence[Any]
 ) -> tuple[Partitions, list[Any]]:
     client, count = cluster.client, len(delayed)
     futures = client.compute([*delayed, *map(dask.delayed(_summary), delayed), *notes])

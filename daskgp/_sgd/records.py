@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 
 from .._common.typing import Array
+from .block import Table
 from .moments import Moments
+
+type Model = tuple[Array, float]  # Coefficients and an intercept.
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Summary:
     """What the caller learns of a partition.
 
     ``columns`` covers every dense column, but only the ``nearly_full`` sparse ones.
-    ``resolution`` describes ``precision``, ``bulk`` and ``scatter``.
+    ``resolution`` describes ``precision`` and ``scatter``.
     """
 
     is_sparse: bool
@@ -40,10 +43,11 @@ class Summary:
     target: Moments
     columns: Moments
     precision: Array
-    bulk: float
     scatter: Array
-    sum_of_squares: float = 0.0  # Of the stored values, if sparse.
-    typical_size: float = 0.0  # Their median magnitude, if there are any.
+    sample: Table
+    extreme: Array  # The keys that need other ``units``. The last key is the target.
+    largest_squares: float = 0.0  # The largest sum of them in another sparse column.
+    typical_size: float = 0.0  # The median magnitude of the stored values, if sparse.
     nearly_full: tuple[int, ...] = ()
 
 

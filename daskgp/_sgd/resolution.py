@@ -26,8 +26,8 @@ _FLAT = 1e-13  # A measured curvature below this is itself rounding.
 _SIGNIFICANT = 10.0  # Times the squared gradient that rounding errors cause by chance.
 
 
-def _stride(X: Array, size: int = _SAMPLE) -> int:
-    return max(1, len(X) // size)
+def _stride(X: Array) -> int:
+    return max(1, len(X) // _SAMPLE)
 
 
 def precision(X: Array) -> Array:
@@ -59,21 +59,6 @@ def varies(mean: Array, variance: Array, eps: Array) -> Array:
     return np.sqrt(variance) > np.maximum(2 * eps, _SUMMED) * np.abs(mean)
 
 
-def bulk(X: Array, variance: Array, y: Array, y_variance: Array) -> float:
-    """Estimate how little of their variance two columns can have in their ordinary rows.
-
-    Rows of sentinels make such columns nearly equal. The target counts as a column.
-    """
-    stride = _stride(X, 32)
-    sample = np.sort(np.column_stack([X[::stride], y[::stride]]), axis=0)
-    if len(sample) < 4:
-        return 1.0
-    with np.errstate(over="ignore", invalid="ignore"):
-        iqr = sample[len(sample) * 3 // 4] - sample[len(sample) // 4]
-        shares = iqr**2 * reciprocal(np.append(variance, y_variance))
-    return float(np.sort(np.append(shares[shares > 0], [1.0, 1.0]))[1])
-
-
 def scatter(X: Array, weights: Array, mean: Array) -> Array:
     """Estimate the weighted sum of (x - mean)(x - mean)' from a sample, if narrow."""
     if X.shape[1] > _NARROW:
@@ -103,8 +88,7 @@ def _hessian(
 def least_curvature(summaries: Sequence[Summary], frame: Frame, alpha: float) -> float:
     """Estimate the objective's least curvature on the scaled data, or 0 if too small."""
     if not summaries[0].scatter.size:
-        # A row of sentinels leaves the columns differing only in the other rows.
-        return min(_ASSUMED_CURVATURE, *(summary.bulk for summary in summaries))
+        return _ASSUMED_CURVATURE
     with one_blas_thread():
         H, _ = _hessian(summaries, frame, alpha)
         least = np.linalg.eigvalsh(H).min(initial=1.0)

@@ -3,22 +3,28 @@
 import numpy as np
 
 from .._common.typing import Array
-from .loops import NOTHING, dot, fresh, look_up
+from .block import Table
+from .deflation import Deflation
+from .loops import NOTHING, dot, fresh, look_up, union
 from .moments import Moments, is_far
+from .outliers import weight_of
 from .partitions import Partitions
-from .records import Frame, Options, Summary
+from .records import Frame, Model, Options, Summary
 from .resolution import epsilon, rounding, varies
 from .seen import Seen
 from .shard import Shard
-from .stream import Stream
+from .stream import Stream, seen_in
+from .units import Units, exponents
+
+_FREE = 1e-12  # A curvature that is as good as none, beside the least of the others.
 
 
 def require_no_overflow(*values: Array | float) -> None:
     """Raise an error unless sums of squares of the data are finite."""
     if not all(np.isfinite(value).all() for value in values):
         raise ValueError(
-            "X, y or sample_weight has values so large that their squares overflow. "
-            "Divide them by a constant, or remove the rows that hold them."
+            "sample_weight has values so large that weighted sums of squares overflow. "
+            "Only their ratios matter, so divide them by a constant."
         )
 
 
@@ -48,26 +54,32 @@ def _nearly_full(summaries: list[Summary]) -> tuple[Array, Moments]:
 class Scaling:
     """The frame of a fit, and the penalty that it adds to each key.
 
-    Given ``before``, the data is the next batch of a stream.
+    Given ``before``, the data is the next batch of a stream. The data is in ``units``,
+    and lacks the ``outliers``.
     """
 
-    def __init__(self, data: Partitions, options: Options, before: Seen | None) -> None:
+    def __init__(
+        self,
+        data: Partitions,
+        options: Options,
+        before: Seen | None,
+        outliers: Table,
+        units: Units,
+    ) -> None:
         summaries, one = data.summaries, float(options.fit_intercept)
-        self.n_features, self.alpha = summaries[0].n_features, options.alpha
+        self.n_features, self._outliers, self._units = data.n_features, outliers, units
         self.target = target = Moments.merge([summary.target for summary in summaries])
-        self.width = sum(s.n_values for s in summaries) / target.n_rows + one
-        is_sparse = summaries[0].is_sparse
-        if is_sparse:
+        self.width = data.n_values / target.n_rows + one
+        if data.is_sparse:
             keys, columns = _nearly_full(summaries)
         else:
             keys = np.arange(self.n_features)
             columns = Moments.merge([summary.columns for summary in summaries])
-        squares = sum(summary.sum_of_squares for summary in summaries)
-        require_no_overflow(columns.variance, target.variance, squares)
+        require_no_overflow(target.weight, columns.variance, target.variance)
 
         # Set where ``seen`` lacks most keys, and ``Seen.with_rare_keys`` must add them.
         self.typical_square = 0.0
-        if is_sparse and before is None:
+        if data.is_sparse and before is None:
             self.typical_square = max(s.typical_size for s in summaries) ** 2
 
         eps = epsilon(summaries)
@@ -75,17 +87,17 @@ class Scaling:
         if self._stream:
             self.seen, past = self._stream.after, self._stream.past
             self.centred_keys, self.centre = self._stream.centred_keys, past.mean * one
-            columns = columns if is_sparse else Moments.merge([past, columns])
+            columns = columns if data.is_sparse else Moments.merge([past, columns])
         else:
-            self.seen = Seen.of_columns(columns, keys if is_sparse else None)
+            self.seen = Seen.of_columns(columns, keys if data.is_sparse else None)
             chosen = np.full(len(keys), True)
-            if is_sparse:
+            if data.is_sparse:
                 mean, variance = columns.mean, columns.variance
                 is_real = varies(mean, variance, eps) | (variance == 0)
                 chosen = is_far(mean, variance) & is_real & bool(one)
             self.centred_keys, self.centre = keys[chosen], columns.mean[chosen] * one
 
-        if is_sparse:
+        if data.is_sparse:
             self.frame = Frame(one, NOTHING, NOTHING)
             gram = columns.variance * np.isin(keys, self.centred_keys)
         else:
@@ -93,16 +105,22 @@ class Scaling:
             gram = self.frame.gram[:-1]
         self.rounding = rounding(summaries, self.frame, columns, gram)
 
+        # The engine's loss is a mean over the ordinary rows: this share of all of them.
+        self.share = self.seen.weight / (self.seen.weight + weight_of(outliers))
+        self.alpha = options.alpha / self.share
+        if len(outliers.values) and self.typical_square:
+            self.seen, self.typical_square = seen_in(data), 0.0
+
     @property
     def null_loss(self) -> float:
         """The objective with every coefficient at zero."""
         offset = 0.0 if self.frame.one else self.target.mean[0]
         return float(self.target.variance[0] + offset**2) / 2
 
-    def inward(self, start: tuple[Array, float] | None) -> tuple[Array, Array]:
-        """Return some keys, and rows of their centred weights and of what holds them.
+    def inward(self, start: Model | None) -> tuple[Array, Array, Deflation | None]:
+        """Return some keys with rows of their centred weights, proximal terms and pulls.
 
-        All the other keys start at zero, and nothing holds them there.
+        A pull is the proximal term's gradient. All the other keys have zeros.
         """
         if start is None:
             keys, values, intercept = np.empty(0, int), NOTHING, self.target.mean[0]
@@ -110,14 +128,41 @@ class Scaling:
             keys = np.flatnonzero(start[0])
             values, intercept = start[0][keys], start[1] + self._shift(start[0])
         keys = np.append(keys, self.n_features)
-        values = np.append(values, self.frame.one * intercept)
-        if not self._stream:
-            return keys, np.array([values, np.zeros(len(keys))])
-        held = self._stream.keys_with(keys)
-        proximal = self._stream.proximal(held, self.width)
-        if self.frame.gram.size:
-            proximal *= self.frame.gram > 0  # Such a column takes no steps at all.
-        return held, np.array([look_up(held, keys, values), proximal])
+        stream = self._stream
+        known = union(keys, self._outliers.keys, *([stream.keys] if stream else []))
+        rows = np.zeros((3, len(known)))
+        w, proximal, pull = rows
+        w[:] = look_up(known, keys, np.append(values, self.frame.one * intercept))
+        if stream:
+            w[np.searchsorted(known, stream.outgrown)] = 0.0
+            proximal[:] = stream.proximal(known, self.width)
+            if self.frame.gram.size:
+                proximal *= self.frame.gram > 0  # Such a column takes no steps at all.
+        if not len(self._outliers.values):
+            return known, rows, None
+        at = np.searchsorted(known, np.append(self._outliers.keys, self.n_features))
+        deflation = self._deflation(w[at], proximal[at])
+        w[at], pull[at] = deflation.start, proximal[at] * (deflation.start - w[at])
+        return known, rows, deflation
+
+    def _deflation(self, w: Array, proximal: Array) -> Deflation:
+        keys, values = (
+            np.append(self._outliers.keys, self.n_features),
+            self._outliers.values,
+        )
+        values = values / np.sqrt(self.seen.weight)
+        A, ones = np.ldexp(values[:, :-1], -exponents(self._units, keys)), values[:, -1]
+        t, centre = A[:, -1].copy(), look_up(keys, self.centred_keys, self.centre)
+        A -= np.outer(ones, centre)
+        A[:, -1] = self.frame.one * ones
+        weight, mean, variance = self.seen.at(keys).moments
+        filled = weight / self.seen.weight
+        gram = filled * (variance + (mean - centre) ** 2) + (1 - filled) * centre**2
+        gram[-1] = 1.0
+        curvature = gram + proximal + self._alphas(keys)
+        # A column that varies only in the outliers is free to fit them.
+        curvature[curvature == 0] = _FREE * curvature[curvature > 0].min()
+        return Deflation(keys, A, t, curvature, w)
 
     def outward(self, w: Array) -> tuple[Array, float]:
         """Return the coefficients and the intercept in the caller's units."""
@@ -127,21 +172,32 @@ class Scaling:
         return dot(self.centre, coef[self.centred_keys])
 
     def shard(
-        self, keys: Array, start: Array, gradient: Array, gram: Array | None
+        self,
+        keys: Array,
+        start: Array,
+        gradient: Array,
+        gram: Array | None,
+        deflation: Deflation | None,
     ) -> Shard:
         """Return a server's state, given sums over the rows of all the partitions."""
-        (w, proximal), penalty = start, fresh(len(keys), fill=self.alpha)
-        penalty[np.searchsorted(keys, self.n_features) :] = 0.0
+        (w, proximal, pull), ridge = start, self._alphas(keys)
         gradient = np.divide(gradient, self.target.weight, out=fresh(len(keys)))
-        gradient += np.multiply(penalty, w, out=fresh(len(keys)))
+        gradient += np.multiply(ridge, w, out=fresh(len(keys)))
+        if deflation:
+            gradient = deflation.gradient(gradient + pull)
         if gram is None:
             gram = self.frame.gram
         else:
             gram = np.divide(gram, self.target.weight, out=fresh(len(keys)))
-        penalty += proximal
-        return Shard.at(w, gradient, gram, penalty)
+        ridge += proximal
+        return Shard.at(w, gradient, gram, ridge, deflation)
 
     def penalty(self, keys: Array, w: Array) -> float:
         """Return a server's part of the penalty."""
-        coef = w[: np.searchsorted(keys, self.n_features)]
-        return self.alpha * dot(coef, coef) / 2 if self.alpha else 0.0
+        return dot(self._alphas(keys) * w, w) / 2 if self.alpha else 0.0
+
+    def _alphas(self, keys: Array) -> Array:
+        """Return each key's penalty. In the unit of a huge column, none is left."""
+        alphas = fresh(len(keys), fill=self.alpha)
+        alphas[np.isin(keys, [*self._units, self.n_features], kind="sort")] = 0.0
+        return alphas

@@ -1,11 +1,13 @@
 """What a model remembers of the rows that it has seen."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from .._common.typing import Array
-from .loops import look_up
+from .block import Table
+from .loops import look_up, union
 from .moments import Moments, pooled
 
 
@@ -15,6 +17,9 @@ class Seen:
 
     Dense rows store every value. ``unrecorded`` is the weight of earlier rows of whose
     columns nothing is known, which only a sparse model saved in format 1 has.
+
+    The moments are in ``units``, and leave out the ``outliers``. ``first`` has all the
+    rows of a stream for as long as they are too few to tell which are outliers.
     """
 
     n_rows: int = 0
@@ -22,6 +27,9 @@ class Seen:
     unrecorded: float = 0.0
     keys: Array = field(default_factory=lambda: np.empty(0, np.int64))
     moments: Array = field(default_factory=lambda: np.empty((3, 0)))
+    units: dict[int, int] = field(default_factory=dict)
+    outliers: Table = field(default_factory=Table)
+    first: Table = field(default_factory=Table)
 
     @staticmethod
     def of_columns(columns: Moments, keys: Array | None = None) -> Seen:
@@ -35,11 +43,20 @@ class Seen:
             np.array([weights, columns.mean, columns.variance]),
         )
 
+    def saved(self) -> dict[str, Any]:
+        """Return plain values, for ``restored``."""
+        own = dict(vars(self))
+        tables = {name: dict(vars(own.pop(name))) for name in ("outliers", "first")}
+        return {"units": own.pop("units"), "history": own, "tables": tables}
+
     @staticmethod
-    def of_format_1(n_rows: int, weight: float, mean: Array, variance: Array) -> Seen:
-        """Return the record of an old model, which has no moments if it is sparse."""
-        seen = Seen.of_columns(Moments(n_rows, weight, mean, variance))
-        return seen if len(mean) else replace(seen, unrecorded=weight)
+    def restored(saved: dict[str, Any]) -> Seen:
+        """Return what a model saved. A sparse one in format 1 has no moments."""
+        if "seen" in saved:
+            seen = Seen.of_columns(Moments(**saved["seen"]))
+            return seen if len(seen.keys) else replace(seen, unrecorded=seen.weight)
+        tables = {name: Table(**own) for name, own in saved.get("tables", {}).items()}
+        return Seen(**saved["history"] | tables, units=saved.get("units", {}))
 
     def with_rare_keys(self, keys: Array, gram: Array, typical: float) -> Seen:
         """Add sorted keys of which only the mean square over all the rows is known.
@@ -71,9 +88,3 @@ class Seen:
             keys,
             np.array([both[0].sum(axis=0), *pooled(*both)]),
         )
-
-
-def union(*keys: Array) -> Array:
-    """Return the sorted keys that are in any of some sorted arrays."""
-    merged = np.sort(np.concatenate(keys), kind="stable")  # Merges the sorted runs.
-    return merged[np.diff(merged, prepend=-1) > 0]

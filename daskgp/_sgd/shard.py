@@ -6,6 +6,7 @@ import numpy as np
 
 from .._common.jit import compiled
 from .._common.typing import Array
+from .deflation import Deflation
 from .loops import NOTHING, dot, fresh, frozen, reciprocal
 
 
@@ -59,17 +60,26 @@ class Shard:
     per_diagonal: Array  # The inverse of the two together.
     slope: Array  # The gradient, per unit of each column's mean square.
     damping: Array  # And the penalty's curvature.
+    deflation: Deflation | None
     moves: tuple[Move, ...] = ()
 
     @staticmethod
-    def at(w: Array, gradient: Array, gram: Array, ridge: Array) -> Shard:
+    def at(
+        w: Array,
+        gradient: Array,
+        gram: Array,
+        ridge: Array,
+        deflation: Deflation | None,
+    ) -> Shard:
         """Return the state at the starting point."""
         per_gram, per_diagonal = (
             reciprocal(gram),
             reciprocal(_apply(np.add, gram, ridge)),
         )
         slope, damping = (_apply(np.multiply, v, per_gram) for v in (gradient, ridge))
-        return Shard(w, gradient, ridge, per_gram, per_diagonal, slope, damping)
+        return Shard(
+            w, gradient, ridge, per_gram, per_diagonal, slope, damping, deflation
+        )
 
     def __sizeof__(self) -> int:
         return self.w.nbytes * (7 + 2 * len(self.moves))
@@ -80,12 +90,16 @@ class Shard:
         _propose(u, *map(frozen, (merged, self.gradient, self.per_diagonal)))
         return u
 
+    def change(self, u: Array) -> Array:
+        """Return how a move changes the weights."""
+        return self.deflation.change(u) if self.deflation else u
+
     def trial(self, u: Array, summed: Array, weight: float) -> Move:
         """Return a proposal with its effect, given the partitions' summed effects."""
         with np.errstate(over="ignore", invalid="ignore"):  # Divergence is handled.
-            Hu = _apply(np.multiply, self.ridge, u)
-        _add_multiple(Hu, 1.0 / weight, frozen(summed))
-        return Move(u, Hu)
+            Hu = _apply(np.multiply, self.ridge, self.change(u))
+            _add_multiple(Hu, 1.0 / weight, frozen(summed))
+            return Move(u, self.deflation.curvature(Hu, u) if self.deflation else Hu)
 
     def sizes(self) -> tuple[float, float, float]:
         """Return this server's part of what ``ConjugateGradients.observe`` needs."""
@@ -105,6 +119,7 @@ class Shard:
             _add_multiple(u, factor, frozen(move.u))
             _add_multiple(Hu, factor, frozen(move.Hu))
         moves = (Move(u, Hu), *self.moves)[:n_kept]
-        w, gradient = _apply(np.add, self.w, u), _apply(np.add, self.gradient, Hu)
+        w = _apply(np.add, self.w, self.change(u))
+        gradient = _apply(np.add, self.gradient, Hu)
         slope = _apply(np.multiply, gradient, self.per_gram)
         return replace(self, w=w, gradient=gradient, slope=slope, moves=moves)

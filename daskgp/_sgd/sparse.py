@@ -7,11 +7,11 @@ from scipy.sparse import csr_array
 
 from .._common.jit import compiled
 from .._common.typing import Array
-from .block import Block, labels_at
+from .block import Block, Table, labels_at, sample_rows
 from .loops import NOTHING, fresh, frozen, prefetch
-from .moments import Moments
+from .moments import Moments, extreme_keys, is_extreme
 from .records import Frame, Round, Snapshot, Summary
-from .resolution import bulk, precision, scattered
+from .resolution import precision, scattered
 from .seen import Seen
 
 _AHEAD = 12  # Rows between a prefetch and its use.
@@ -261,23 +261,25 @@ class SparseRows:
 
     def take(self, rows: Array | slice, labelled: bool = False) -> Block:
         """Return some rows, with their targets and weights if ``labelled``."""
-        X = self._matrix()[rows]
+        X = self.X[rows]
         shape = X.shape[0], self._X.n_features
         X = csr_array((X.data, self.keys[X.indices], X.indptr), shape)
         return Block(X, *labels_at(rows, labelled, self.y, self.weights))
 
     def keys_of(self, rows: Array) -> Array:
         """Return the positions, among ``keys``, of those that some rows use."""
-        columns = frozen(self._matrix()[rows].indices, np.int32)
+        columns = frozen(self.X[rows].indices, np.int32)
         return _renumber(columns, len(self.keys) - 1)[0]
 
     def summary(self) -> Summary:
         """Return the sizes, and the moments of the target and of the full columns."""
         target = Moments.of(self.y[:, None], self.weights)
-        full = np.flatnonzero(self.usage[:-1, 1] > _NEARLY_FULL * self.usage[-1, 1])
+        squares, counts = self.usage[:-1].T
+        is_full = counts > _NEARLY_FULL * self.usage[-1, 1]
+        full = np.flatnonzero(is_full)
         values = np.empty((len(self), 0))
         if len(full):
-            values = self._matrix()[:, full].toarray()
+            values = self.X[:, full].toarray()
         columns = Moments.of(values, self.weights)
         sample = scattered(self._X.values)
         finest = precision(values).max(initial=precision(sample[:, None])[0])
@@ -289,12 +291,26 @@ class SparseRows:
             target=target,
             columns=columns,
             precision=np.array([finest]),
-            bulk=bulk(values, columns.variance, self.y, target.variance),
+            sample=Table.of(self.take(sample_rows(len(self), self.weights), True)),
+            extreme=self._extreme_keys(target),
             scatter=NOTHING,
-            sum_of_squares=float(self.usage[:-1, 0].sum()),
+            largest_squares=float(squares.max(where=~is_full, initial=0.0)),
             typical_size=float(sizes[len(sizes) // 2]) if len(sizes) else 0.0,
             nearly_full=tuple(self.keys[full].tolist()),
         )
+
+    def _extreme_keys(self, target: Moments) -> Array:
+        squares, row = self.usage[:-1, 0], target.weight / max(target.n_rows, 1)
+        with np.errstate(all="ignore"):
+            ends = np.sqrt(
+                np.array([squares.min(initial=row), squares.max(initial=row)]) / row
+            )
+            if not is_extreme(ends).any():  # Spares some passes over the many keys.
+                return extreme_keys(
+                    self.keys[-1:], target.size, NOTHING[:, None].T, self.y
+                )
+            size = np.append(np.sqrt(squares / row), target.size)
+        return extreme_keys(self.keys, size, self.X, self.y)
 
     def seen(self) -> Seen:
         """Return the moments of each column's non-zero values."""
@@ -314,9 +330,10 @@ class SparseRows:
         X.sum_duplicates()  # Else SciPy subtracts through a dense row.
         return SparseRows(Compressed.of(X - shift), self.y, self.weights)
 
-    def _matrix(self) -> csr_array:
-        """Return a view of the rows, with a column for each key."""
-        return csr_array(self._X[:3], (len(self), len(self.keys)))
+    @property
+    def X(self) -> csr_array:
+        """A view of the rows, with a column for each key but the intercept."""
+        return csr_array(self._X[:3], (len(self), len(self.keys) - 1))
 
     def gram(self, frame: Frame) -> Array:
         """Return each key's weighted sum of squares."""

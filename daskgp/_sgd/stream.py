@@ -16,14 +16,16 @@ from .loops import look_up
 from .moments import Moments, is_far
 from .partitions import Partitions
 from .resolution import epsilon, varies
-from .seen import Seen, union
+from .seen import Seen
 from .sparse import SparseRows
 
 _FEW = 2  # Times the values in a row: the rows that it takes to determine a key.
+_OUTGROWN = 1e16  # Times the earlier squares, which then vanish in any sum.
 _SHOWN = 20  # Rows that show what a column was like in an unrecorded past.
 
 
-def _seen_in(data: Partitions) -> Seen:
+def seen_in(data: Partitions) -> Seen:
+    """Return the moments of every column that the rows use."""
     if not data.is_sparse:
         return Seen.of_columns(Moments.merge([s.columns for s in data.summaries]))
     return functools.reduce(operator.add, data.fetch("seen", SparseRows.seen))
@@ -33,14 +35,15 @@ class Stream:
     """The next batch, beside the rows before it.
 
     ``past`` has the earlier rows' moments in the ``centred_keys``, and ``after``
-    includes the batch. A batch stands in for a past that is unknown.
+    includes the batch. A batch stands in for a past that is unknown. The weights of the
+    ``outgrown`` keys were learned on values far too small to say anything of these.
     """
 
     def __init__(self, data: Partitions, before: Seen, centres: bool) -> None:
-        batch = _seen_in(data)
+        batch = seen_in(data)
         self.after = before + batch
         self._is_sparse = data.is_sparse
-        self._batch_keys, self._batch_weight = batch.keys, batch.weight
+        self.keys, self._batch_weight = batch.keys, batch.weight
         self._before, self._row = before, self.after.weight / self.after.n_rows
 
         keys = self.after.keys
@@ -58,6 +61,7 @@ class Stream:
         filled = np.where(filled > 1 - 1e-9, 1.0, filled)
         with np.errstate(over="ignore", invalid="ignore"):  # The caller checks.
             self._squares = variance + mean**2
+            self.outgrown = keys[new[2] + new[1] ** 2 > _OUTGROWN * self._squares]
             past_variance = filled * variance + filled * (1 - filled) * mean * mean
         self._largest = self._squares.max(initial=0.0)
         chosen = np.full(len(keys), True)
@@ -80,10 +84,6 @@ class Stream:
         recorded = before.weight - before.unrecorded + self._batch_weight
         frequency = np.maximum(old + new, self._row) / recorded
         return np.minimum(old + before.unrecorded * frequency, before.weight)
-
-    def keys_with(self, known: Array) -> Array:
-        """Return some keys together with those of the batch."""
-        return union(known, self._batch_keys)
 
     def proximal(self, keys: Array, width: float) -> Array:
         """Return the curvature that holds each key. The last is the intercept."""

@@ -72,3 +72,11 @@ def excess(model, X, y, weights=None):
     best = exact(X, y, weights, alpha, model.fit_intercept)
     reached = objective(X, y, model.coef_, model.intercept_, weights, alpha)
     return reached / objective(X, y, *best, weights, alpha) - 1
+
+
+def stream(X, y, batch, model=None, **parameters):
+    """Return a model after ``partial_fit`` on each batch of the rows."""
+    model = model or ParallelSGDRegressor(random_state=0, **parameters)
+    for first in range(0, len(y), batch):
+        model.partial_fit(X[first : first + batch], y[first : first + batch])
+    return model

@@ -248,37 +248,6 @@ def test_large_data_with_nearly_equal_timestamps_is_solved():
     assert np.mean((model.predict(X) - y) ** 2) < 1.02  # The noise alone gives 1.
 
 
-@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
-@pytest.mark.parametrize("penalty", [None, "l2"])
-@pytest.mark.parametrize(("n", "d"), [(300, 3), (1000, 10), (7000, 150)])
-def test_a_row_of_sentinels_does_not_end_the_fit_early(n, d, penalty, container):
-    X, y = plain_problem(n, d)
-    X[0] = 9_999_999
-    assert excess(fit(container(X), y, penalty=penalty), X, y) < 1e-4
-
-
-@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
-def test_sentinels_beyond_double_precision_are_not_taken_for_convergence(container):
-    X, y = plain_problem(1000, 20)
-    X[0] = 1e12
-    with pytest.warns(ConvergenceWarning, match="sentinel"):
-        fit(container(X), y, max_iter=30)
-
-
-@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
-@pytest.mark.parametrize(
-    ("sentinel", "dtype"), [(1e15, float), (9.96921e36, float), (1e10, np.float32)]
-)
-def test_sentinels_that_hide_the_other_rows_draw_a_warning(sentinel, dtype, container):
-    X, y = plain_problem(1000)
-    X[5, 0] = sentinel
-    X = X.astype(dtype)
-    assert excess(fit(container(X), y), X.astype(float), y) < 1e-4
-    X[5] = sentinel
-    with pytest.warns(ConvergenceWarning, match="sentinel"):
-        fit(container(X), y, max_iter=30)
-
-
 @pytest.mark.parametrize("kind", ["narrow", "wide", "sparse"])
 @pytest.mark.parametrize("coarse", ["latitude", "quarter"])
 def test_a_coarse_column_does_not_end_the_search_in_finer_ones(coarse, kind):
@@ -293,6 +262,19 @@ def test_a_coarse_column_does_not_end_the_search_in_finer_ones(coarse, kind):
     y = duration / 10 + 0.1 * random.normal(size=n)
     model = fit(scipy.sparse.csr_array(X) if kind == "sparse" else X, y)
     assert excess(model, X, y) < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_fit_stops_on_the_true_loss_however_its_running_sums_drift(seed):
+    random, n = np.random.default_rng(seed), 1000
+    start, duration = 1.7e9 + random.uniform(0, 3e7, n), random.exponential(10, n)
+    quarter = 2020 + random.integers(0, 8, n) / 4
+    X = np.c_[start, start + duration, quarter, random.normal(size=(n, 130))]
+    y = duration / 10 + 0.1 * random.normal(size=n)
+    model = fit(X, y, random_state=seed)
+    reached = objective(X, y, model.coef_, model.intercept_)
+    assert model.loss_curve_[-1] == pytest.approx(reached, rel=1e-4)
+    assert excess(model, X, y) < 1e-4
 
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])

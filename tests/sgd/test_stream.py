@@ -14,16 +14,10 @@ from tests.sgd.problems import (
     long_tailed_problem,
     plain_problem,
     skewed_problem,
+    stream,
 )
 
 CONTAINERS = pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
-
-
-def stream(X, y, batch, model=None, **parameters):
-    model = model or ParallelSGDRegressor(random_state=0, **parameters)
-    for first in range(0, len(y), batch):
-        model.partial_fit(X[first : first + batch], y[first : first + batch])
-    return model
 
 
 @pytest.mark.parametrize(("batch", "limit"), [(1, 0.5), (20, 0.1), (1000, 0.1)])
