@@ -3,11 +3,12 @@
 import argparse
 import time
 
+import matplotlib.pyplot as plt
 import numpy as np
-lazy from matplotlib.cbook import get_sample_data
+from matplotlib.cbook import get_sample_data
 
 from . import DistributedExactGPRegressor, metrics
-from .plotting import PredictionDisplay, _pyplot
+from .plotting import PredictionDisplay
 
 _METRES_PER_CELL = 74.5, 92.5  # Three seconds of arc east and north, at 36.6 degrees.
 
@@ -17,7 +18,7 @@ def _main() -> None:
     parser.add_argument("--rows", type=int, default=6000, help="heights to fit")
     parser.add_argument("--output", default="daskgp-demo.png", help="picture to write")
     args = parser.parse_args()
-    _pyplot().switch_backend("agg")
+    plt.switch_backend("agg")
 
     # Heights around the Jacksboro Fault, Tennessee, from Matplotlib's sample data.
     sample = get_sample_data("jacksboro_fault_dem.npz", asfileobj=False)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.pipeline import Pipeline
+lazy import matplotlib.pyplot as plt
 
 from ._common.inputs import (
     as_features,
@@ -30,16 +31,6 @@ __all__ = [
 ]
 
 _MOST_POINTS = 2000  # More would hide the prediction, and bloat vector files.
-
-
-def _pyplot() -> Any:
-    try:
-        import matplotlib.pyplot as plt
-    except ImportError as error:
-        raise ImportError(
-            "daskgp.plotting needs Matplotlib: pip install matplotlib"
-        ) from error
-    return plt
 
 
 def _literal(text: Any) -> str:
@@ -74,7 +65,7 @@ class _Display:
     def _axes(self, ax: Any, panels: int = 1) -> Any:
         if ax is None:
             size = (6.4 if panels == 1 else 11.0, 4.4)
-            ax = _pyplot().subplots(ncols=panels, figsize=size, layout="constrained")[1]
+            ax = plt.subplots(ncols=panels, figsize=size, layout="constrained")[1]
         if np.size(ax) != panels:
             raise ValueError(
                 f"This picture needs {panels} axes, but ax has {np.size(ax)}."

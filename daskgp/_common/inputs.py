@@ -113,8 +113,8 @@ def _as_array(data: Any, name: str) -> tuple[Any, Sequence[Any] | None]:
     if values.dtype.kind in "SU":  # A list's numbers would pass for text too.
         values = np.array(data, dtype=object)
     if values.dtype.kind not in "biuf":
-        columns = enumerate(values.T) if values.ndim == 2 else [(None, values.ravel())]
-        for i, column in columns:
+        parts = enumerate(values.T) if values.ndim == 2 else [(None, values.ravel())]
+        for i, column in parts:
             _require_numbers(values.dtype, column, _where(name, i))
     return values, None
 

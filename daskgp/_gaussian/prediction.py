@@ -5,7 +5,8 @@ queries, the mean is ``B^T alpha`` and the covariance ``C - B^T K^-1 B``. A tren
 ``h beta`` to one and ``R R^T`` to the other (Rasmussen and Williams, equation 2.42).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -38,7 +39,6 @@ class Prediction:
         posterior: Posterior,
         functional: Value,
         queries: Any,
-        *,
         mean_only: bool = False,
     ) -> None:
         self.posterior, self.functional, data = posterior, functional, posterior.data
@@ -48,19 +48,17 @@ class Prediction:
         self._shape = (*functional.shape, t) if t > 1 else functional.shape
         # A small B^T is made once, for both the mean and the variance.
         self._stored: Array | None = None
-        is_eager = isinstance(queries, np.ndarray) and len(data) > 0 and not mean_only
-        if is_eager and len(queries) * functional.size <= min(
-            _STORED_COLUMNS, _STORED_ENTRIES / len(data)
-        ):
-            self._stored = functional.by_query(queries, self._X)
+        if isinstance(queries, np.ndarray) and len(data) and not mean_only:
+            most = min(_STORED_COLUMNS, _STORED_ENTRIES / len(data))
+            if len(queries) * functional.size <= most:
+                self._stored = functional.by_query(queries, self._X)
 
     def mean(self) -> Any:
         """Return the mean, of shape (queries[, entries][, targets])."""
         posterior, data = self.posterior, self.posterior.data
+        beta = None if posterior.beta is None else posterior.beta * data.scale
         centre = self.functional.offset()[:, None] * data.centre
-        expansion = self._expansion(posterior.alpha, posterior.beta)
-        function = partial(_rescaled, expansion, data.scale, centre, self._shape)
-        return self._map("mean", function, self._shape)
+        return self._expand(self._shape, posterior.alpha * data.scale, beta, centre)
 
     def std(self) -> Any:
         """Return the standard deviation, in the shape of the mean."""
@@ -121,63 +119,47 @@ class Prediction:
             return None
         trend = cache.trend(basis)
         shape = self.functional.size, trend.G.shape[1]
-        return self._map("trend", self._expansion(-trend.G, trend.C), shape)
+        return self._expand(shape, -trend.G, trend.C, 0.0)
 
-    def _expansion(
-        self, weights: Array, coefficients: Array | None
-    ) -> Callable[[Array], Array]:
-        """Return the function x -> k(x, X) weights + h(x) coefficients."""
-        trend = self.posterior.data.trend
-        return partial(
-            _expand,
-            self.functional,
-            self._X,
-            self._stored,
-            weights,
-            trend,
-            coefficients,
-        )
-
-    def _map(
-        self, name: str, function: Callable[[Array], Array], shape: tuple[int, ...]
-    ) -> Any:
-        queries, backend = self.queries, INLINE
+    def _expand(self, shape: tuple[int, ...], *coefficients: Any) -> Any:
+        """Return the ``_Expansion`` with these coefficients, at the queries."""
+        functional, queries, backend = self.functional, self.queries, INLINE
         if self._stored is None and isinstance(queries, np.ndarray):
-            entries = len(self._X) * len(queries) * self.functional.cost
+            entries = len(self._X) * len(queries) * functional.cost
             backend = place(ROWS, entries * tiles.FLOPS_PER_ENTRY)
-        return map_rows(name, function, shape, queries, backend=backend)
+        terms = functional, self._X, self._stored, self.posterior.data.trend
+        expansion = _Expansion(shape, *terms, *coefficients)
+        return map_rows("mean", expansion, shape, queries, backend=backend)
 
 
-def _expand(
-    functional: Value,
-    X: Array,
-    stored: Array | None,
-    weights: Array,
-    trend: Trend | None,
-    coefficients: Array | None,
-    queries: Array,
-) -> Array:
-    if stored is None:
-        out = functional.multiply(queries, X, weights)
-    else:
-        # NumPy's own BLAS would leave threads spinning that slow the next solve.
-        t = weights.shape[1]
-        blas.add_product(product := np.zeros((len(stored), t)), stored, weights)
-        out = np.zeros((len(queries), functional.size, t))
-        out[:, functional.informed] = product.reshape(len(queries), -1, t)
-    if trend is not None and len(queries):
-        out += functional.basis(trend, queries) @ coefficients
-    return out
+@dataclass
+class _Expansion:
+    """x -> k(x, X) weights + h(x) beta + constant, in ``shape``. It needs no factor."""
 
+    shape: tuple[int, ...]
+    functional: Value
+    X: Array
+    stored: Array | None
+    trend: Trend | None
+    weights: Array
+    beta: Array | None
+    constant: Array | float
 
-def _rescaled(
-    function: Callable[[Array], Array],
-    scale: Array,
-    centre: Array,
-    shape: tuple[int, ...],
-    queries: Array,
-) -> Array:
-    return (function(queries) * scale + centre).reshape(len(queries), *shape)
+    def __call__(self, queries: Array) -> Array:
+        functional, m, t = self.functional, len(queries), self.weights.shape[1]
+        if self.stored is None:
+            out = functional.multiply(queries, self.X, self.weights)
+        else:
+            out, product = (
+                np.zeros((m, functional.size, t)),
+                np.zeros((len(self.stored), t)),
+            )
+            # NumPy's own BLAS would leave threads spinning that slow the next solve.
+            blas.add_product(product, self.stored, self.weights)
+            out[:, functional.informed] = product.reshape(m, -1, t)
+        if self.trend is not None and m:
+            out += functional.basis(self.trend, queries) @ self.beta
+        return (out + self.constant).reshape(m, *self.shape)
 
 
 def _stacked(parts: Sequence[Any]) -> Any:

@@ -86,9 +86,9 @@ class BesselMatern(Matern):
     def _values(self, r2: Array, scale: float) -> None:
         np.multiply(_tabulated(r2, self.nu, self.nu, 1.0), scale, out=r2)
 
-    def _slopes(self, r2: Array) -> tuple[Array, list[Array]]:
+    def _slopes(self, r2: Array) -> list[Array]:
         nu = self.nu
         K = _tabulated(r2, nu, nu, 1.0)
         limit = 0.5 / (nu - 1.0) if nu > 1 else 0.0
         np.multiply(_tabulated(r2, nu, nu - 1.0, limit), 2.0 * nu, out=r2)
-        return K, []
+        return [K]

@@ -1,6 +1,6 @@
 """Tiles of a kernel matrix, and sums over them, for any scikit-learn kernel."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
@@ -9,7 +9,7 @@ from .._common.typing import Array
 from ._derivatives import slope_moments, slopes
 from ._nodes import Node, Role, Sum, White
 from ._scales import Scales
-from ._strips import Points, Strip, cross_strips, upper_strips
+from ._strips import Points, Strip
 from ._translate import translate
 
 _STRIP_ENTRIES = 24_576  # Three such strips fit a small second-level cache.
@@ -72,10 +72,16 @@ class Covariance:
 
     def _strips(
         self, A: Array, B: Array | None, noise: bool = True
-    ) -> Iterable[tuple[slice, Strip]]:
-        if B is not None:
-            return cross_strips(A, B, self._height(len(B)))
-        return upper_strips(A, self._height(len(A)), noise)
+    ) -> Iterator[tuple[slice, Strip]]:
+        """Cover k(A, B) or, from the diagonal rightwards, the upper triangle of k(A)."""
+        height = self._height(len(A if B is None else B))
+        columns = None if B is None else Points(B)
+        for start in range(0, len(A), height):
+            rows = slice(start, min(start + height, len(A)))
+            if columns is None:
+                yield rows, Strip(Points(A[rows]), Points(A[start:]), noise)
+            else:
+                yield rows, Strip(Points(A[rows]), columns)
 
     def _pieces(self, A: Array, B: Array) -> Iterator[tuple[slice, slice, Strip]]:
         """Cover k(A, B) however long B is, and give each piece's rows and columns."""
@@ -147,7 +153,7 @@ class Covariance:
     def slopes(self, A: Array, B: Array) -> Array:
         """Return dk(a, b)/da, of shape (len(A), features, len(B))."""
         out = np.zeros((*A.shape, len(B)))
-        for rows, strip in cross_strips(A, B, self._height(len(B))):
+        for rows, strip in self._strips(A, B):
             slopes(self._root, strip, 1.0, None, out[rows])
         return out
 
@@ -178,9 +184,9 @@ class _CachedCovariance(Covariance):
 
     def _strips(
         self, A: Array, B: Array | None, noise: bool = True
-    ) -> Iterable[tuple[slice, Strip]]:
+    ) -> Iterator[tuple[slice, Strip]]:
         if B is None and noise and self._is_whole(A):
-            return [(slice(0, len(A)), self._whole)]
+            return iter([(slice(0, len(A)), self._whole)])
         return super()._strips(A, B, noise)
 
     def multiply_derivatives(self, X: Array, rows: slice, v: Array) -> Array:

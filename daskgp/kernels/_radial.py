@@ -5,6 +5,7 @@ dk/dlog(l_f) = S ((a_f - b_f) / l_f)^2. So each kernel only gives k and S from r
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,14 +20,25 @@ class Radial(Leaf):
     """Its parameters are ``n_shapes`` shapes, then one scale or one per feature."""
 
     n_shapes = 0
+    values_loop: (
+        Any  # The compiled loops, which take a vector of r2 and then ``shape``.
+    )
+    slopes_loop: Any
+
+    @property
+    def shape(self) -> float:
+        """The number that picks this kernel from its family."""
+        return self.params[0]
 
     def _values(self, r2: Array, scale: float) -> None:
         """Overwrite r2 with scale k."""
-        raise NotImplementedError
+        self.values_loop(r2.reshape(-1), self.shape, scale)
 
-    def _slopes(self, r2: Array) -> tuple[Array, list[Array]]:
-        """Overwrite r2 with S. Return k, and dk/dlog(shape) for each shape."""
-        raise NotImplementedError
+    def _slopes(self, r2: Array) -> list[Array]:
+        """Overwrite r2 with S. Return k, and then dk/dlog(shape) for each shape."""
+        out = [np.empty_like(r2) for _ in range(1 + self.n_shapes)]
+        self.slopes_loop(r2.reshape(-1), self.shape, *map(np.ravel, out))
+        return out
 
     def precision(self) -> Array:
         return self.params[self.n_shapes :] ** -2.0
@@ -58,7 +70,7 @@ class Radial(Leaf):
         A, Bt, w = self._geometry(strip)
         S, sums = strip.empty(), np.empty((len(A), 1 + len(w)))
         loops.squared_distances(A, Bt, w, S)
-        K, by_shape = self._slopes(S)
+        K, *by_shape = self._slopes(S)
         loops.weighted_sums(A, Bt, w, W, K, S, sums)
         if len(self.params) == len(w) and not by_shape:
             return sums
@@ -83,47 +95,36 @@ class Radial(Leaf):
 class Matern(Radial):
     """The Matern kernel for nu = 1/2, 3/2, 5/2 and infinity, which is the RBF."""
 
+    values_loop = staticmethod(loops.matern_values)
+    slopes_loop = staticmethod(loops.matern_slopes)
+
     def __init__(self, params: Array, free: Array, nu: float) -> None:
         super().__init__(params, free, [Role.LENGTH] * len(params))
         self.nu = float(nu)
 
-    def _values(self, r2: Array, scale: float) -> None:
-        loops.matern_values(r2.reshape(-1), self.nu, scale)
-
-    def _slopes(self, r2: Array) -> tuple[Array, list[Array]]:
-        K = np.empty_like(r2)
-        loops.matern_slopes(r2.reshape(-1), self.nu, K.reshape(-1))
-        return K, []
+    @property
+    def shape(self) -> float:
+        return self.nu
 
 
 class RationalQuadratic(Radial):
     """k = (1 + r2 / (2 alpha))^-alpha."""
 
     n_shapes = 1
-
-    def _values(self, r2: Array, scale: float) -> None:
-        loops.rational_values(r2.reshape(-1), self.params[0], scale)
-
-    def _slopes(self, r2: Array) -> tuple[Array, list[Array]]:
-        K, D = np.empty_like(r2), np.empty_like(r2)
-        alpha = self.params[0]
-        loops.rational_slopes(r2.reshape(-1), alpha, K.reshape(-1), D.reshape(-1))
-        return K, [D]
+    values_loop = staticmethod(loops.rational_values)
+    slopes_loop = staticmethod(loops.rational_slopes)
 
 
 class Periodic(Radial):
     """k = exp(-2 sin^2(pi r) / l^2), with r in periods."""
 
     n_shapes = 1
+    values_loop = staticmethod(loops.periodic_values)
+    slopes_loop = staticmethod(loops.periodic_slopes)
 
-    def _values(self, r2: Array, scale: float) -> None:
-        loops.periodic_values(r2.reshape(-1), 2.0 / self.params[0] ** 2, scale)
-
-    def _slopes(self, r2: Array) -> tuple[Array, list[Array]]:
-        K, D = np.empty_like(r2), np.empty_like(r2)
-        sharpness = 2.0 / self.params[0] ** 2
-        loops.periodic_slopes(r2.reshape(-1), sharpness, K.reshape(-1), D.reshape(-1))
-        return K, [D]
+    @property
+    def shape(self) -> float:
+        return 2.0 / self.params[0] ** 2
 
     def _guess_all(self, scales: Scales) -> list[float]:
         return [1.0, self.params[1]]  # Only the user knows the period.

@@ -1,6 +1,6 @@
 """Strips: runs of rows of a kernel matrix, small enough to stay in the cache."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,18 +58,3 @@ class Strip(NamedTuple):
     def empty(self) -> Array:
         """Return an uninitialised array of the strip's shape."""
         return np.empty((len(self.A), len(self.B)))
-
-
-def cross_strips(A: Array, B: Array, height: int) -> Iterator[tuple[slice, Strip]]:
-    """Cover k(A, B), and give each strip's rows."""
-    columns = Points(B)
-    for start in range(0, len(A), height):
-        rows = slice(start, min(start + height, len(A)))
-        yield rows, Strip(Points(A[rows]), columns)
-
-
-def upper_strips(A: Array, height: int, noise: bool) -> Iterator[tuple[slice, Strip]]:
-    """Cover the upper triangle of k(A), each strip from the diagonal rightwards."""
-    for start in range(0, len(A), height):
-        rows = slice(start, min(start + height, len(A)))
-        yield rows, Strip(Points(A[rows]), Points(A[start:]), noise)

@@ -87,14 +87,9 @@ class TiledFactor:
         if math.isnan(self.log_determinant):
             raise np.linalg.LinAlgError("The matrix is not positive definite.")
         self.solver, self.backend, self.X = solver, backend, X
-        self.L = dict(zip(triangle.L, kept, strict=True))
-        self.inputs = inputs if backend.is_cluster else {}
-        self.sizes, self.rows, self.layout = (
-            triangle.sizes,
-            triangle.rows,
-            triangle.layout,
-        )
-        self.n = sum(self.sizes)
+        self.L, self.n = dict(zip(triangle.L, kept, strict=True)), sum(triangle.sizes)
+        self.sizes, self.layout = triangle.sizes, triangle.layout
+        self.rows, self.inputs = triangle.rows, inputs if backend.is_cluster else {}
 
     def is_alive(self) -> bool:
         return self.backend.holds(self.L.values())
@@ -129,10 +124,8 @@ class TiledFactor:
         """Return L^-1 B or, if ``is_whole``, L^-T L^-1 B."""
         width = B.shape[1]
         if width == 1 and not self.backend.is_cluster:
-            x, backend = (
-                np.array(B[:, 0], dtype=np.float64),
-                place(VECTOR_SOLVE, self.n),
-            )
+            x = np.array(B[:, 0], dtype=np.float64)
+            backend = place(VECTOR_SOLVE, self.n)
             for transpose in (False, True)[: 1 + is_whole]:
                 substitute_vector(self.L, self.rows, x, transpose, backend.n_threads)
             return x[:, None]
@@ -174,9 +167,8 @@ class TiledFactor:
             parts, most = [], math.ceil(schur.BATCH * _BATCHES_PER_GRAPH / border.width)
             for rows in cut(len(queries), most):
                 triangle, jobs = self._batched(border, queries[rows])
-                parts += triangle.graph.run(
-                    schur.diagonal(triangle, self.X, border, jobs)
-                )[0]
+                batches = schur.diagonal(triangle, self.X, border, jobs)
+                parts += triangle.graph.run(batches)[0]
             return np.concatenate(parts)
         if self.backend.is_cluster and not current_backend().is_cluster:
             # The factor may not fit in this process, so the queries go to it.
@@ -213,9 +205,7 @@ class TiledFactor:
 
     def contract_inverse(self, term: Callable[..., Array], U: Array) -> Array:
         triangle = self._triangle(SOLVE, self.n**3)
-        sums = inverse.contraction(
-            triangle, term, triangle.share(self.X), triangle.share(U)
-        )
+        sums = inverse.contraction(triangle, term, *map(triangle.share, (self.X, U)))
         return tiles.total(*triangle.graph.run(sums)[0])
 
     def extended(self, matrix: Matrix) -> TiledFactor | None:
