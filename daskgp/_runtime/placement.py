@@ -30,6 +30,10 @@ SOLVE = Work(1e8)
 NARROW_SOLVE = Work(2e11)
 # The same for one vector, in rows.
 VECTOR_SOLVE = Work(4000)
+# A linear regression on data in memory, in stored values.
+SGD_FIT = Work(500_000, 500_000)
+# One partition's round of it, in stored values. Rows on a cluster stay there.
+SGD_ROUND = Work(62_500)
 
 _is_nested: ContextVar[bool] = ContextVar("daskgp_nested", default=False)
 

@@ -1,8 +1,9 @@
-"""Where a fit runs, and how finely its work is cut into tasks."""
+"""How finely a fit is cut into partitions and rounds, and where those run."""
 
 import math
 
-from .._runtime import INLINE, Backend, current_backend
+from .._runtime import INLINE, Backend
+from .._runtime.placement import SGD_FIT, SGD_ROUND, place
 from .partitions import Partitions
 
 # The values that a task must process to repay the cost of scheduling it.
@@ -17,18 +18,18 @@ def grain(backend: Backend) -> int:
 
 def place_rows(n_values: int, n_rows: int, count: int | None) -> tuple[Backend, int]:
     """Return the backend for data in memory, and its number of partitions."""
-    if n_values < 2 * _THREAD_GRAIN and count in (None, 1):
-        return INLINE, 1
-    backend = current_backend()
+    # A caller who asks for several partitions wants them shared out, however small.
+    backend = place(SGD_FIT, n_values if count in (None, 1) else math.inf)
     count = min(count or min(backend.n_threads, n_values // grain(backend)), n_rows)
     return backend if count > 1 or backend.is_cluster else INLINE, count
 
 
 def place_rounds(data: Partitions, n_rounds: int) -> Backend:
     """Return the data's backend, or this thread if a round's tasks would be too short."""
-    is_short = data.n_values < n_rounds * len(data.refs) * grain(INLINE) // 4
-    is_here = not (data.backend.is_cluster or data.streamed)
-    return INLINE if is_short and is_here else data.backend
+    if data.backend.is_cluster or data.streamed:
+        return data.backend
+    size = data.n_values / (n_rounds * len(data.refs))
+    return INLINE if place(SGD_ROUND, size) is INLINE else data.backend
 
 
 def count_rounds(data: Partitions, sync_every: int | None) -> int:

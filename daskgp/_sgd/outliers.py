@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from .._common.typing import Array
+from .._common.warnings import warn
 from .._runtime.workarounds import one_blas_thread
 from .block import SAMPLE_ROWS, Table
 from .loops import dot, look_up
@@ -25,6 +27,9 @@ _DOMINANT = (
 )
 _SHOWN = 8  # The values that show a column's scale. With fewer, it gets the widest.
 _MAX_WORK = 1e9  # Operations to factor the outliers. More of them stay among the rows.
+_HIDING = (
+    1e3  # Times an outlier. Hundreds of such rows are more than epochs can see past.
+)
 
 
 @dataclass(frozen=True)
@@ -41,10 +46,10 @@ class _Ordinary:
         centre, scale = look_up(keys, self.keys, np.array([self.centre, self.scale]))
         return centre, _DOMINANT * np.where(scale > 0, scale, self.widest)
 
-    def outlying(self, rows: Rows) -> Array:
+    def outlying(self, rows: Rows, times: float = 1.0) -> Array:
         """Say which rows have two or more outliers, the target included."""
         (centre, limit), X = self.at(rows.keys), rows.X
-        limit *= np.sqrt(self.n_rows)
+        limit *= times * np.sqrt(self.n_rows)
         counts = (np.abs(rows.y - centre[-1]) > limit[-1]).astype(int)
         if isinstance(X, np.ndarray):
             return counts + (np.abs(X - centre[:-1]) > limit[:-1]).sum(axis=1) > 1
@@ -108,10 +113,15 @@ def _chosen(rows: Rows, ordinary: _Ordinary, n_known: int) -> Array:
     return is_chosen & (height * width * min(height, width) < _MAX_WORK)
 
 
-def _outliers(rows: Rows, *choice: Any) -> Table:
-    table = Table.of(rows.take(np.flatnonzero(_chosen(rows, *choice)), True))
+def _outliers(rows: Rows, ordinary: _Ordinary, n_known: int) -> tuple[Table, bool]:
+    """Return the chosen rows' factor, and whether outliers that stay hide the others."""
+    is_chosen = _chosen(rows, ordinary, n_known)
+    table = Table.of(rows.take(np.flatnonzero(is_chosen), True))
     values, root = table.values[:, :-1], np.sqrt(table.values[:, -1:])
-    return _factor(Table(table.keys, np.hstack([root * values, root])[root[:, 0] > 0]))
+    factor = _factor(
+        Table(table.keys, np.hstack([root * values, root])[root[:, 0] > 0])
+    )
+    return factor, not is_chosen.any() and bool(ordinary.outlying(rows, _HIDING).any())
 
 
 def _others(rows: Rows, *choice: Any) -> Rows:
@@ -154,7 +164,14 @@ def set_aside(
     if not ordinary.may_occur(data, weight):
         return data, seen, first
     choice = ordinary, len(seen.outliers.values)
-    found = Table.stack(*data.fetch("outliers", _outliers, *choice))
+    factors, hidden = zip(*data.fetch("outliers", _outliers, *choice), strict=True)
+    if any(hidden):
+        warn(
+            "So many rows hold huge values that rounding hides the other rows, which may "
+            "be fitted poorly. Drop or mend the rows that hold sentinel values.",
+            ConvergenceWarning,
+        )
+    found = Table.stack(*factors)
     if not len(found.values):
         return data, seen, first
     others = data.map(_others, *choice)

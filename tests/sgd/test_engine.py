@@ -17,6 +17,7 @@ from sklearn.model_selection import GridSearchCV
 
 from daskgp import ParallelSGDRegressor
 from daskgp._runtime import Backend
+from daskgp._runtime.placement import Work
 from daskgp._sgd import engine, granularity
 from tests.sgd.problems import dense_problem, excess, fit, skewed_problem
 from tests.sgd.wire import bytes_sent
@@ -136,7 +137,7 @@ def test_threads_and_cluster_give_equal_results(
     parameters = parameters | {"n_partitions": 3, "max_iter": 2, "tol": None}
     inline = fit(*problem(), **parameters)
     # Tasks however short, and an epoch that spans several graphs.
-    monkeypatch.setattr(granularity, "grain", lambda is_cluster: 1)
+    monkeypatch.setattr(granularity, "SGD_ROUND", Work(0))
     monkeypatch.setattr(engine, "_TASKS_PER_GRAPH", 6)
     on_threads = fit(*problem(), **parameters)
     with cluster.as_current():

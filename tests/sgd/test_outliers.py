@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 
 from tests.sgd.problems import (
     dense_problem,
@@ -101,6 +102,13 @@ def test_a_stream_goes_on_learning_after_a_fit_with_sentinels(container):
     X[5] = 1e12
     model = fit(container(X[:10]), y[:10])
     assert excess(stream(container(X[10:]), y[10:], 100, model), X, y) < 0.1
+
+
+def test_too_many_rows_of_sentinels_to_factor_draw_a_warning():
+    X, y = plain_problem(3200, 1000)
+    X[1::3] = 1e12
+    with pytest.warns(ConvergenceWarning, match="sentinel"):
+        fit(X, y, max_iter=1, tol=None, n_partitions=1)
 
 
 def test_sentinels_among_rare_columns():
