@@ -24,7 +24,7 @@ from ._common.rules import AUTO, COUNT, FLAG, NONE, VERBOSE, check_all, number, 
 from ._common.state import SavedState
 from ._common.typing import Array
 from ._common.warnings import warn
-from ._runtime import reporting
+from ._runtime import check_cluster, reporting
 
 _RULES = {
     "penalty": one_of(None, "l2"),
@@ -247,6 +247,7 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
             rows = _sgd.as_matrix(X)
             require_same_features(self, X)
             return rows @ self.coef_ + self.intercept_
+        check_cluster()
         # Dask would cut a bare array of weights into chunks.
         model = partial(_predict, coef=self.coef_, intercept=self.intercept_)
         if has_sparse_columns(X):

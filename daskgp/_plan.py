@@ -11,6 +11,7 @@ from dask.utils import format_bytes, format_time
 from ._common.rules import COUNT
 from ._gaussian.factor_cache import require_room
 from ._runtime import current_backend
+from ._runtime.placement import MATRIX
 from ._runtime.room import Room
 from .linalg._layout import arrange, factor_bytes
 
@@ -84,7 +85,8 @@ def plan(n_samples: int, n_features: int, *, learn: bool = True) -> Plan:
     """
     COUNT.check(n_samples, "n_samples")
     COUNT.check(n_features, "n_features")
-    n, backend = int(n_samples), current_backend()
+    n = int(n_samples)
+    backend = current_backend(allow_cluster=n > MATRIX.local)
     room = Room.on(backend, factor_bytes(n) * (2 if learn else 1))
     runner, sizes = arrange(n, None)
     graph = backend.graph()

@@ -1,13 +1,14 @@
 """How long a model's factors live, and the room that they need."""
 
-import threading
 from contextlib import AbstractContextManager, suppress
 
 import numpy as np
 
 from .._common.warnings import warn
 from .._runtime import current_backend
+from .._runtime.placement import MATRIX
 from .._runtime.room import Room, room_for
+from .._runtime.workarounds import Lock
 from ..kernels._covariance import Covariance
 from ..linalg._factor import Factor, Matrix, Solver
 from ..linalg._layout import factor_bytes
@@ -26,7 +27,7 @@ def _work(n: int) -> str:
 
 def room_for_factors(n: int, count: int) -> AbstractContextManager[None]:
     """Return a block that has room for factors of n rows, or raise ``MemoryError``."""
-    return room_for(count * factor_bytes(n), _work(n), _REMEDY)
+    return room_for(count * factor_bytes(n), _work(n), _REMEDY, n > MATRIX.local)
 
 
 def require_room(n: int, n_freed: int) -> None:
@@ -48,7 +49,7 @@ class FactorCache:
     ) -> None:
         self._matrix, self._covariance, self._solver = matrix, covariance, solver
         self._factor, self._trend = factor, trend
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def held(self) -> Factor | None:
         """Return the factor if it exists now."""

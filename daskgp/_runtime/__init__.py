@@ -1,7 +1,7 @@
 """Running task graphs inline, on threads or on a cluster. No mathematics."""
 
 from .backend import INLINE, Backend
-from .choice import current_backend
+from .choice import check_cluster, current_backend, running_on
 from .graph import Graph, Ref, identity
 from .lazy import LazyGraph
 from .parallel import ParallelMap
@@ -15,9 +15,11 @@ __all__ = [
     "LazyGraph",
     "ParallelMap",
     "Ref",
+    "check_cluster",
     "current_backend",
     "identity",
     "reporting",
     "require_memory",
+    "running_on",
     "stage",
 ]

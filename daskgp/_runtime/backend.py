@@ -1,10 +1,16 @@
-"""What runs a graph and holds its results."""
+"""What runs a graph and holds its results, in this process."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .graph import Graph, Ref
-from .resources import free_disk, free_memory, running_worker, spill_folder
+from dask.callbacks import Callback
+from dask.task_spec import TaskRef
+
+from .graph import DaskGraph, Graph, Ref
+from .progress import track
+from .resources import KEPT_AT_MOST, SMALLEST_TILE, TASK_BYTES, free_memory
+from .workarounds import one_blas_thread
 
 
 class Backend:
@@ -20,13 +26,13 @@ class Backend:
         return Graph()
 
     def memory(self) -> float:
-        """Return the bytes available for results."""
+        """Return the bytes available for results and running tasks."""
         return free_memory()
 
-    def disk(self) -> float:
-        """Return the bytes that results could spill to."""
-        # What a task holds is beyond its worker's reach.
-        return 0.0 if running_worker() else free_disk(spill_folder())
+    def largest_tile(self) -> float:
+        """Return the most rows in a tile for which running tasks keep to their share."""
+        each = (1 - KEPT_AT_MOST) * self.memory() / self.n_threads
+        return max(math.sqrt(each / TASK_BYTES), SMALLEST_TILE)
 
     def holds(self, handles: Iterable[Ref]) -> bool:
         """Say whether kept results can still be used."""
@@ -34,3 +40,42 @@ class Backend:
 
 
 INLINE = Backend()
+
+
+class Local(Backend):
+    """Runs graphs with ``get``, which is usually Dask's threaded scheduler."""
+
+    def __init__(self, get: Callable[..., Any], n_threads: int) -> None:
+        self.get = get
+        self.n_threads = n_threads
+
+    def graph(self) -> Graph:
+        return _LocalGraph(self)
+
+
+class _LocalGraph(DaskGraph):
+    def __init__(self, backend: Local) -> None:
+        super().__init__()
+        self._get = backend.get
+        self.n_threads = backend.n_threads
+
+    def run(
+        self, fetch: Sequence[Ref], keep: Sequence[Ref] = ()
+    ) -> tuple[list[Any], list[Ref]]:
+        advance = track(sum(self.costs.values()))
+
+        # These schedulers have no priorities, but take tasks from the end of a list.
+        def reorder(dsk: Any, state: dict[str, Any]) -> None:
+            state["ready"].sort(key=lambda key: self.priorities.get(key, 0))
+
+        def finished(key: Any, value: Any, dsk: Any, state: Any, worker: Any) -> None:
+            reorder(dsk, state)
+            advance(self.costs.get(key, 0.0))
+
+        wanted = [*fetch, *keep]
+        keys = [ref.key for ref in wanted if isinstance(ref, TaskRef)]
+        callbacks = [*Callback.active, (None, reorder, None, finished, None)]
+        with one_blas_thread():
+            made = iter(self._get(self.tasks, keys, callbacks=callbacks))
+        values = [next(made) if isinstance(ref, TaskRef) else ref for ref in wanted]
+        return values[: len(fetch)], values[len(fetch) :]

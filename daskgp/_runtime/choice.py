@@ -4,17 +4,19 @@ import multiprocessing
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
+from typing import Any
 
 import dask
+import dask.local
 import dask.threaded
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 lazy from distributed import Client
 
-from .backend import INLINE, Backend
-from .local import Local
+from .backend import INLINE, Backend, Local
 from .resources import running_worker
-from .workarounds import callers_blas_threads
+from .workarounds import callers_blas_threads, inherited_clients
 lazy from .cluster import Cluster
 
 _chosen: ContextVar[Backend | None] = ContextVar("daskgp_backend", default=None)
@@ -30,6 +32,29 @@ def running_on(backend: Backend) -> Iterator[None]:
         _chosen.reset(token)
 
 
+def _scheduler() -> tuple[Any, Client | None]:
+    """Return Dask's local scheduler if it has been set, and the client if it can serve."""
+    try:
+        get = get_scheduler()
+    except RuntimeError as error:
+        if "asynchronous" not in str(error):
+            raise
+        return (
+            None,
+            None,
+        )  # We are on the client's event loop, which has to wait for us.
+    if not isinstance(client := getattr(get, "__self__", None), Client):
+        return get, None
+    return None, None if client in inherited_clients else client
+
+
+def check_cluster() -> None:
+    """Check the current client's cluster once, before Dask itself sends it our tasks."""
+    client = None if running_worker() else _scheduler()[1]
+    if client and client not in Cluster.checked:
+        Cluster(client)
+
+
 def current_backend(*, allow_cluster: bool = True) -> Backend:
     """Return the current client's cluster, or else Dask's local scheduler."""
     if running_worker():
@@ -38,15 +63,15 @@ def current_backend(*, allow_cluster: bool = True) -> Backend:
 
     if allow_cluster and (chosen := _chosen.get()):
         return chosen
-    get = get_scheduler()
-    client = getattr(get, "__self__", None)
-    if isinstance(client, Client):
-        if allow_cluster:
-            return Cluster(client)
-        get = None
+    get, client = _scheduler()
+    if client and allow_cluster:
+        return Cluster(client)
     if get is dask.get:
         return Local(get, 1)
-    return Local(get or dask.threaded.get, _local_threads())
+    if isinstance(get, partial) and get.func is dask.local.get_async:
+        return Local(get, get.args[1])  # An executor, which has a size of its own.
+    n_threads = _local_threads()
+    return Local(partial(get or dask.threaded.get, num_workers=n_threads), n_threads)
 
 
 def _local_threads() -> int:

@@ -1,57 +1,82 @@
-"""A ``distributed`` cluster."""
+"""A ``distributed`` cluster: the user's, or one worker of our own that spills."""
 
+import atexit
+import logging
 import math
+import os
+import queue
+import shutil
+import tempfile
 import threading
 import uuid
+import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any
+from contextlib import suppress
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import Any, ClassVar
 
 import dask
 from dask.typing import Key
-from distributed import Client, Future, Scheduler, SchedulerPlugin, as_completed
+from distributed import Client, Future, LocalCluster, as_completed
+from distributed.spill import SpillBuffer
 
+from .._common.warnings import warn
 from .backend import Backend
 from .graph import DaskGraph, Graph, Ref, identity
 from .progress import is_reporting, track
-from .resources import free_disk
+from .resources import (
+    KEPT_WHEN_SPILLING,
+    Capacity,
+    free_disk,
+    spill_folder,
+    worker_capacity,
+)
+from .workarounds import VERSION, dask_settings, guard_scheduler, inherited_clients
 
 # Tasks sent at once. Workers start on the first while the scheduler reads the rest.
 PIECE = 1024
-_WARNING_SIZE = "distributed.admin.large-graph-warning-threshold"
-_config_lock = threading.Lock()  # Overlapping changes would restore the wrong value.
-
-
-class _ForgetLostOwners(SchedulerPlugin):
-    """Lets any worker take one of our tasks that found no worker running.
-
-    The scheduler wakes such a task only for the worker that it prefers, even if the
-    preference is loose, and a replacement worker has another address.
-    """
-
-    name = "daskgp"
-    idempotent = True
-
-    def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
-        self._scheduler = scheduler
-
-    def transition(
-        self, key: Any, start: Any, finish: Any, *args: Any, **kwargs: Any
-    ) -> None:
-        if finish == "no-worker" and "daskgp" in (
-            self._scheduler.tasks[key].annotations or ()
-        ):
-            self._scheduler.set_restrictions({key: None})
+# The data has to leave the client somehow, so its size is no cause to warn.
+_SHARING = {"distributed.admin.large-graph-warning-threshold": 2**62}
+_SPILLING = {
+    # Count only our results: the rest of this process's memory is the caller's.
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.memory.spill-compression": False,
+    "distributed.scheduler.worker-ttl": None,  # Spilling delays heartbeats.
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.use-file-locking": False,  # The folder is ours alone.
+}
+_SPILL_TARGET = 0.9  # Of our worker's memory. Tiles in use count towards it.
 
 
 class Cluster(Backend):
-    """Runs graphs on the workers that a client has when this object is made."""
+    """Runs graphs on the workers that have our daskgp when this object is made."""
 
     is_cluster = True
+    # Clients whose schedulers now check each new worker.
+    checked: ClassVar = weakref.WeakSet[Client]()
 
     def __init__(self, client: Client) -> None:
-        self.client = client
-        client.register_plugin(_ForgetLostOwners())
-        self._workers = client.scheduler_info(n_workers=-1)["workers"]
+        self.client, version = client, resolve_name(VERSION)
+        try:
+            self._workers, refusal = client.run_on_scheduler(
+                guard_scheduler, client.id, version
+            )
+        except (
+            ImportError,
+            AttributeError,
+        ) as error:  # It may fail to unpickle the call.
+            raise ImportError(
+                f"The scheduler cannot run daskgp {version}: {error}. Install that "
+                "version there, and restart it."
+            ) from None
+        if refusal and not self._workers:
+            raise ImportError(refusal)
+        if refusal:
+            warn(f"{refusal} Until then they are left out.", RuntimeWarning)
+        self.checked.add(client)
         self.addresses = sorted(self._workers)
         self.n_owners = max(len(self.addresses), 1)
         self.n_threads = max(sum(w["nthreads"] for w in self._workers.values()), 1)
@@ -59,16 +84,29 @@ class Cluster(Backend):
     def graph(self) -> Graph:
         return _ClusterGraph(self)
 
-    def memory(self) -> float:
-        limits = [w["memory_limit"] or math.inf for w in self._workers.values()]
-        return sum(limits) or math.inf  # An adaptive cluster starts with no workers.
+    def measure(self) -> list[Capacity]:
+        """Return what each worker has now."""
+        hosts = {w["local_directory"]: w["host"] for w in self._workers.values()}
+        found = self.client.run(
+            worker_capacity, hosts, workers=self.addresses, on_error="ignore"
+        )
+        # An adaptive cluster starts with no workers.
+        return [Capacity(*c) for c in found.values()] or [
+            Capacity(math.inf, math.inf, 0, 0)
+        ]
 
-    def disk(self) -> float:
-        on_each_host = {worker["host"]: a for a, worker in self._workers.items()}
-        free = self.client.run(_worker_disk, workers=list(on_each_host.values()))
-        return sum(free.values())
+    @cached_property
+    def capacities(self) -> list[Capacity]:
+        """What each worker had when first asked."""
+        return self.measure()
+
+    def memory(self) -> float:
+        # Tiles are dealt evenly, so the smallest worker counts for all.
+        return self.n_owners * min(c.memory for c in self.capacities)
 
     def holds(self, handles: Iterable[Ref]) -> bool:
+        if self.client in inherited_clients or self.client.asynchronous:
+            return False  # Nothing would answer.
         # A result that died with its worker is recomputed by the scheduler.
         return self.client.status == "running" and not any(
             future.status in ("cancelled", "error") for future in handles
@@ -80,8 +118,71 @@ class Cluster(Backend):
         return self.addresses[position : position + 1]
 
 
-def _worker_disk(dask_worker: Any) -> float:
-    return free_disk(dask_worker.local_directory)
+class Spilling(Cluster):
+    """Keeps ``memory`` bytes of results in this process, and the rest in a folder.
+
+    Dask's threaded scheduler never spills to disk, but a ``distributed`` worker does.
+    The worker and its folder go when this object does.
+    """
+
+    def __init__(self, n_threads: int, memory: float) -> None:
+        os.makedirs(spill_folder(), exist_ok=True)
+        self._folder = folder = tempfile.mkdtemp(prefix="daskgp-", dir=spill_folder())
+        self._memory = memory
+        with dask_settings(_SPILLING | {"temporary-directory": folder}):
+            cluster = LocalCluster(
+                n_workers=1,
+                threads_per_worker=n_threads,
+                processes=False,
+                memory_limit=int(memory),
+                # Dask's own buffer is capped by its reading of the cgroup, and lies in a
+                # directory that a forked child deletes as it exits.
+                data=SpillBuffer(f"{folder}/tiles", int(_SPILL_TARGET * memory)),
+                dashboard_address=None,
+                # Tasks travel within the process. Dask's status pages still need a port.
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                worker_dashboard_address="127.0.0.1:0",
+                silence_logs=logging.ERROR,
+            )
+            client = Client(cluster, set_as_default=False)
+        cluster.shutdown_on_close = False  # A forked child would try, as it exits.
+        _close_with(self, client, cluster, folder)
+        super().__init__(client)
+
+    def measure(self) -> list[Capacity]:
+        kept = KEPT_WHEN_SPILLING * self._memory
+        return [Capacity(self._memory, kept, 0.0, free_disk(self._folder))]
+
+
+def _close_with(
+    owner: object, client: Client, cluster: LocalCluster, folder: str
+) -> None:
+    """Close a cluster and delete its folder, once the owner goes or the program ends.
+
+    A finaliser may run on the cluster's own event loop, or in a forked child. So it only
+    signals a thread, which can wait for that loop and which a child does not have.
+    """
+    signal = queue.SimpleQueue[None]()  # Its put is safe within a garbage collection.
+
+    def close() -> None:
+        signal.get()
+        client.close()
+        for server in (cluster.scheduler, *cluster.workers.values()):
+            # Dask deletes these empty directories as a forked child exits, and misses them.
+            with suppress(OSError):
+                os.mkdir(server.local_directory)
+        cluster.close()
+        shutil.rmtree(folder, ignore_errors=True)
+        atexit.unregister(finish)
+
+    def finish() -> None:
+        signal.put(None)
+        thread.join()
+
+    thread = threading.Thread(target=close, name="daskgp-spilling", daemon=True)
+    thread.start()
+    weakref.finalize(owner, signal.put, None)
+    atexit.register(finish)
 
 
 class _ClusterGraph(DaskGraph):
@@ -94,12 +195,7 @@ class _ClusterGraph(DaskGraph):
 
     def share(self, value: Any, owner: int = 0) -> Ref:
         # Unlike scattered data, a task's result comes back after its worker dies.
-        # The data has to leave the client somehow, so its size is no cause to warn.
-        with (
-            _config_lock,
-            dask.config.set({_WARNING_SIZE: 2**62}),
-            dask.annotate(daskgp=True),
-        ):
+        with dask_settings(_SHARING):
             future = self._backend.client.submit(
                 identity,
                 value,
@@ -142,7 +238,6 @@ class _ClusterGraph(DaskGraph):
             keys = [k for k in piece if k in wanted or last_use.get(k, p) > p]
             # Loose restrictions, because strict ones hang when a worker is replaced.
             with dask.annotate(
-                daskgp=True,
                 workers={k: self._backend.address(self.owners[k]) for k in piece}.get,
                 allow_other_workers=True,
                 priority={k: self.priorities[k] for k in piece}.get,

@@ -8,6 +8,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 lazy import dask.array as da
 
+from .choice import check_cluster
 from .graph import DaskGraph, Ref
 
 
@@ -16,6 +17,7 @@ class LazyGraph(DaskGraph):
 
     def __init__(self, n_threads: int = 1) -> None:
         super().__init__()
+        check_cluster()
         self.n_threads = n_threads
         self._inputs: list[Any] = []
 

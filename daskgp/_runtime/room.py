@@ -1,19 +1,28 @@
 """Making room for large results: in memory, on disk, or not at all."""
 
 import math
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 from dask.utils import format_bytes
 
-from .backend import Backend
 from .choice import current_backend, running_on
-from .resources import SMALL
-lazy from .spilling import Spilling
+from .resources import (
+    KEPT_WHEN_SPILLING,
+    SMALL,
+    SMALLEST_TILE,
+    TASK_BYTES,
+    Capacity,
+    spill_room,
+)
+lazy from .cluster import Spilling
 
-# Workers start to spill at 60% of their limit, and running tasks need the rest.
-_KEPT_WHEN_SPILLING = 0.6
+_RELEASE_SECONDS = 0.5  # For the release of results to reach their workers.
+
+_reserved = ContextVar("daskgp_reserved", default=0.0)
 
 
 class Room(NamedTuple):
@@ -21,58 +30,84 @@ class Room(NamedTuple):
 
     in_memory: float
     on_disk: float
-    free_memory: float
-    free_disk: float
+    shortage: str | None  # What is lacking, if anything.
 
     @classmethod
-    def on(cls, backend: Backend, needed: float, freed: float = 0.0) -> Room:
+    def on(cls, backend: Any, needed: float, freed: float = 0.0) -> Room:
         """Divide ``needed`` bytes between a backend's memory and its disks.
 
         ``freed`` bytes of earlier results will go first.
         """
-        # A cluster reports all its memory, and this process only what is free.
-        memory = backend.memory() + (0.0 if backend.is_cluster else freed)
-        if needed <= memory * (_KEPT_WHEN_SPILLING if backend.is_cluster else 1.0):
-            return cls(needed, 0.0, memory, float("nan"))
-        kept = _KEPT_WHEN_SPILLING * memory
-        spilled = max(freed - kept, 0.0)
-        return cls(kept, needed - kept, memory, backend.disk() + spilled)
+        if not backend.is_cluster:
+            if needed <= (memory := backend.memory() + freed):
+                return cls(needed, 0.0, None)
+            own = Capacity(memory, KEPT_WHEN_SPILLING * memory, 0.0, spill_room())
+            return cls._dealt([own], backend.n_threads, needed, 0.0)
+        room = cls._dealt(
+            workers := backend.measure(), backend.n_threads, needed, freed
+        )
+        if not room.fits and any(worker.held for worker in workers):
+            time.sleep(_RELEASE_SECONDS)
+            room = cls._dealt(backend.measure(), backend.n_threads, needed, freed)
+        return room
+
+    @classmethod
+    def _dealt(
+        cls, workers: list[Capacity], n_threads: int, needed: float, freed: float
+    ) -> Room:
+        """Give each worker an equal share, which has to fit whatever the others have."""
+        count, on_disk, shortage = len(workers), 0.0, None
+        working = n_threads / count * TASK_BYTES * SMALLEST_TILE**2
+        for worker in workers:
+            spilled = max((needed - freed) / count + worker.held - worker.kept, 0.0)
+            on_disk += min(spilled, needed / count)
+            if spilled > worker.disk or working > worker.memory:
+                who = "there is" if count == 1 else f"one of {count} workers has"
+                shortage = (
+                    f"{who} {format_bytes(int(max(worker.memory - worker.held, 0)))} of "
+                    f"free memory and {format_bytes(int(worker.disk))} of disk to spill to"
+                )
+        return cls(needed - on_disk, on_disk, shortage)
 
     @property
     def fits(self) -> bool:
         """Whether there is room."""
-        return self.on_disk == 0 or self.on_disk <= self.free_disk
+        return self.shortage is None
 
     def require(self, work: str, remedy: str) -> None:
         """Raise ``MemoryError`` if there is no room."""
         if not self.fits:
+            size = format_bytes(int(self.in_memory + self.on_disk))
             raise MemoryError(
-                f"{work} needs {format_bytes(int(self.in_memory + self.on_disk))}, and "
-                f"there is {format_bytes(int(self.free_memory))} of memory and "
-                f"{format_bytes(int(self.free_disk))} of disk to spill to. {remedy}"
+                f"{work} needs {size} and room to work in, and {self.shortage}. {remedy}"
             )
 
 
-def kept_by_each(backend: Backend, needed: float) -> float:
+def kept_by_each(backend: Any, needed: float) -> float:
     """Return the bytes that each worker keeps in memory, or infinity if none spills."""
-    if not backend.is_cluster or needed <= (
-        kept := backend.memory() * _KEPT_WHEN_SPILLING
-    ):
-        return math.inf
-    return kept / backend.n_owners
+    kept = min(c.kept for c in backend.capacities) if backend.is_cluster else math.inf
+    return math.inf if needed <= kept * backend.n_owners else kept
 
 
 @contextmanager
-def room_for(needed: float, work: str, remedy: str) -> Iterator[None]:
-    """Run the block on a backend that can hold ``needed`` bytes, or raise at once."""
-    if needed < SMALL:
+def room_for(
+    needed: float, work: str, remedy: str, allow_cluster: bool = True
+) -> Iterator[None]:
+    """Run the block on a backend that can hold ``needed`` bytes, or raise at once.
+
+    A block within one that has as much room takes its room from there.
+    """
+    if needed < SMALL or needed <= _reserved.get():
         yield
         return
-    backend = current_backend()
+    backend = current_backend(allow_cluster=allow_cluster)
     room = Room.on(backend, needed)
     room.require(work, remedy)
-    if room.on_disk == 0 or backend.is_cluster:
-        yield
-        return
-    with running_on(Spilling(backend.n_threads, room.in_memory)):
+    spills = room.on_disk > 0 and not backend.is_cluster
+    with (
+        _reserved.set(needed),
+        running_on(Spilling(backend.n_threads, room.in_memory))
+        if spills
+        else nullcontext(),
+    ):
         yield

@@ -24,7 +24,7 @@ from .._common.inputs import (
 )
 from .._common.pairing import is_pandas, require_same_order, shared_partitions
 from .._common.typing import Array
-from .._runtime import current_backend
+from .._runtime import check_cluster, current_backend
 from .block import Block
 from .flow import Flow
 from .granularity import place_rows
@@ -186,6 +186,7 @@ def _chunks_of(collection: Any) -> tuple[list[Any], tuple[int, ...] | None]:
 
 
 def _from_dask(X: Any, y: Any, weights: Any) -> Partitions:
+    check_cluster()
     if X.ndim != 2:
         lazy_features(X)  # Raises the error that says what X should be.
     if y is None:

@@ -10,9 +10,8 @@ import numpy as np
 import scipy.sparse
 
 from .._common.typing import Array
-from .._runtime.backend import Backend
+from .._runtime.backend import Backend, Local
 from .._runtime.graph import Ref
-from .._runtime.local import Local
 from .block import Block, Table
 from .dense import DenseRows
 from .flow import Flow
@@ -117,7 +116,6 @@ def hold(
         [keep(chunk, limit) for chunk in delayed],
         notes,
         scheduler=local.get,
-        num_workers=local.n_threads,
     )
     graph = local.graph()
     refs = [

@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
+import scipy
 from numba.extending import get_cython_function_address
 
 from .._common.jit import compiled
@@ -25,6 +26,8 @@ _INVERT_LEAF = 64
 _THREADED_ROWS = 8192
 # Entries from which it shares a matrix-vector product between threads.
 _THREADED_VECTOR = 460_800
+_BUILD = scipy.show_config("dicts")["Build Dependencies"]["blas"]
+_Integer = ctypes.c_int64 if _BUILD["cython blas ilp64"] else ctypes.c_int32
 
 
 def _bind(library: str, name: str, n_arguments: int) -> Any:
@@ -45,7 +48,7 @@ _dtrtri = _bind("lapack", "dtrtri", 6)
 
 @lru_cache(maxsize=4096)
 def _int(value: int) -> Any:
-    return ctypes.byref(ctypes.c_int(value))
+    return ctypes.byref(_Integer(value))
 
 
 @lru_cache(maxsize=16)
@@ -79,9 +82,11 @@ def _operand(a: Array) -> tuple[Array, bytes]:
 
 
 def _lapack(routine: Any, a: Array, *flags: bytes) -> None:
-    info = ctypes.c_int()
+    info = _Integer()
     with one_blas_thread() if len(a) > _THREADED_ROWS else nullcontext():
         routine(b"L", *flags, _int(len(a)), *_matrix(a), ctypes.byref(info))
+    if info.value < 0:
+        raise RuntimeError(f"A bug in daskgp: LAPACK refused argument {-info.value}.")
     if info.value:
         raise np.linalg.LinAlgError(f"LAPACK stopped with info = {info.value}.")
 

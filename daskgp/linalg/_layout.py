@@ -15,7 +15,8 @@ _SERIAL_TILE = 1280  # With one thread, tiles only spare the upper triangle's me
 
 def factor_bytes(n: int) -> float:
     """Return the room that a factor of n rows takes: a triangle, and some to work in."""
-    return 1.1 * 4 * n * n
+    # Diagonal tiles are stored whole, which counts while there are few of them.
+    return 4 * n * max(1.1 * n, n + min(n / 4, 1280))
 
 
 def slices(sizes: Sequence[int]) -> list[slice]:
@@ -44,9 +45,7 @@ def automatic_block_size(n: int, backend: Backend) -> int:
     )
     # BLAS gains nothing past about 1,000, but the number of tasks grows as (n/b)^3.
     size = min(size, max(1280, n / 48))
-    # A running task holds up to ten tiles. Allow them a quarter of the memory.
-    fitting = math.sqrt(backend.memory() / backend.n_threads / (4 * 10 * 8))
-    return math.ceil(min(size, max(fitting, 128)))
+    return math.ceil(min(size, backend.largest_tile()))
 
 
 def arrange(n: int, block_size: int | None) -> tuple[Backend, list[int]]:

@@ -118,5 +118,5 @@ def substitute_vector(
     # Rows start in order and wait only for earlier ones, so they cannot deadlock.
     with one_blas_thread(), ThreadPoolExecutor(min(n_threads, _MOST_THREADS)) as pool:
         for i in order:
-            started[i] = pool.submit(solve_row, i)
+            started[i] = pool.submit(one_blas_thread()(solve_row), i)
         started[order[-1]].result()

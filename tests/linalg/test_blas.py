@@ -1,11 +1,15 @@
+import ctypes
 from unittest import mock
 
 import numpy as np
+import pytest
 import scipy.linalg
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
 from daskgp.linalg import _blas as blas
+from tests.runtime.support import blas_threads
 from tests.support import close
 
 sizes = st.sampled_from([1, 2, 7, 65, 97, 200])
@@ -57,3 +61,26 @@ def test_unaligned_operands_round_like_aligned_ones():
     blas.add_product(results[0], A, A)
     blas.add_product(results[1], shifted, shifted)
     np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize(("rows", "threads"), [(8192, 5), (8193, 1)])
+def test_a_very_large_cholesky_gets_one_thread(monkeypatch, rows, threads):
+    seen = []
+    monkeypatch.setattr(blas, "_dpotrf", lambda *args: seen.append(blas_threads()))
+    with threadpool_limits(5, "blas"):
+        blas.cholesky(np.broadcast_to(1.0, (rows, rows)))
+        assert (seen, blas_threads()) == ([{threads}], {5})
+
+
+def test_a_bad_argument_is_not_taken_for_a_bad_matrix():
+    with pytest.raises(np.linalg.LinAlgError):
+        blas.cholesky(-np.eye(3, order="F"))
+    with pytest.raises(RuntimeError, match=r"bug in daskgp.* argument 4"):
+        blas.cholesky(np.eye(3, order="C"))  # Its leading dimension comes out as 1.
+
+
+def test_integers_are_as_wide_as_scipys_signatures_say():
+    is_narrow = "(char *, int *," in repr(
+        scipy.linalg.cython_lapack.__pyx_capi__["dpotrf"]
+    )
+    assert ctypes.sizeof(blas._Integer) == (4 if is_narrow else 8)

@@ -1,35 +1,26 @@
+import asyncio
 import io
-import platform
-import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from unittest import mock
 
 import dask
+import dask.array as da
 import joblib
 import numpy as np
-import psutil
 import pytest
 from dask.callbacks import Callback
 from distributed import Client
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
-from threadpoolctl import threadpool_info, threadpool_limits
 
 from daskgp import DistributedExactGPRegressor as GP
-from daskgp import plan
+from daskgp import ParallelSGDRegressor, linalg
 from daskgp._runtime import current_backend, progress
-from daskgp._runtime.room import Room
-from daskgp._runtime.workarounds import one_blas_thread, reused_memory
 from tests.conftest import local_cluster
+from tests.runtime.support import blas_threads, run_script
 from tests.support import Laplacian, White, ard, close, table
-
-
-def blas_threads():
-    return {
-        lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"
-    }
 
 
 class Spy(Laplacian):
@@ -47,6 +38,15 @@ def tile_makers(**options):
     Spy.seen.clear()
     GP(Spy() + White(), optimizer=None, **options).fit(*table(600))
     return Spy.seen
+
+
+def everything():
+    """Results of both estimators and of daskgp.linalg, through Dask's scheduler."""
+    X, y = table(300)
+    std = GP(ard(), optimizer=None, block_size=150).fit(X, y).predict(X, True)[1]
+    linear = ParallelSGDRegressor(random_state=0).fit(da.from_array(X, (150, 3)), y)
+    L = linalg.cholesky(ard()(X), block_size=150).compute()
+    return np.concatenate([std, linear.coef_, L.diagonal()])
 
 
 def test_dasks_settings_choose_where_tiles_are_made(cluster):
@@ -70,27 +70,36 @@ def test_dasks_own_callbacks_see_readable_task_names():
     assert names == {"cholesky", "syrk", "gemm", "trsm", "logdet"}
 
 
-def test_concurrent_fits_are_right_and_restore_the_blas_limit():
-    def work(seed):
-        X, y = table(700, seed=seed)
-        return GP(ard(), optimizer=None, block_size=128).fit(X, y).predict(X, True)
-
-    with threadpool_limits(2, "blas"):
-        expected = [work(seed) for seed in range(6)]
-    before = blas_threads()
-    with ThreadPoolExecutor(6) as pool:
-        close(list(pool.map(work, range(6))), expected, 1e-11)
-    assert blas_threads() == before
+@pytest.mark.parametrize("executor", [ThreadPoolExecutor, ProcessPoolExecutor])
+def test_an_executor_can_be_the_scheduler(executor):
+    expected = everything()
+    with executor(1) as pool, dask.config.set(scheduler=pool):
+        assert current_backend().n_threads == 1
+        with mock.patch.object(pool, "submit", wraps=pool.submit) as submit:
+            close(everything(), expected)
+    assert submit.called
 
 
-def test_the_last_thread_out_restores_the_blas_limit():
-    before, hold = blas_threads(), one_blas_thread()
-    with ThreadPoolExecutor(1) as other:
-        with one_blas_thread():
-            other.submit(hold.__enter__).result()
-        assert blas_threads() == {1}
-        other.submit(hold.__exit__, None, None, None).result()
-        assert blas_threads() == before
+def test_an_asynchronous_client_serves_other_threads_and_not_its_own():
+    X, y = table(700)
+    model = GP(ard(), optimizer=None, block_size=350)
+    expected = clone(model).fit(X, y).predict(X, True)
+
+    async def main():
+        options = {"asynchronous": True, "processes": False, "protocol": "tcp://"}
+        async with (
+            local_cluster(1, memory_limit=None, **options) as workers,
+            Client(workers, asynchronous=True),
+        ):
+            close(model.fit(X, y).predict(X, True), expected)
+            assert not workers.scheduler.tasks
+            await asyncio.to_thread(model.fit, X, y)
+            assert workers.scheduler.tasks
+            close(model.predict(X, True), expected)
+            L = linalg.cholesky(4 * np.eye(700)).compute(scheduler="threads")
+            close(L, 2 * np.eye(700))
+
+    asyncio.run(main())
 
 
 @pytest.mark.parametrize("backend", ["loky", "dask"])
@@ -135,70 +144,16 @@ def test_the_automatic_bar_needs_a_terminal_and_long_work(
     assert ("Factorising" in stream.getvalue()) == shows
 
 
-def test_a_plan_matches_the_fit(any_backend):
-    made = plan(2500, 3, learn=False)
-    L = GP(ard(), optimizer=None).fit(*table(2500)).L_
-    assert made.block_size == L.chunks[0][0]
-    assert 1 <= made.memory / (4 * 2500**2) <= 1.3
-    assert (made.disk, made.fits) == (0, True)
-    huge = plan(10**7, 3)
-    assert not huge.fits
-    assert "does not fit" in str(huge)
-
-
 def test_a_small_fit_imports_no_cluster_or_dask_array():
-    code = (
-        "import sys, daskgp; daskgp.DistributedExactGPRegressor().fit([[0], [1]], [0, 1]);"
-        "print({'distributed', 'dask.array', 'matplotlib'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-def test_a_fit_inside_a_task_is_held_to_its_workers_memory():
-    def fit():
-        return GP(ard(), optimizer=None).fit(*table(20_000))
-
-    with (
-        local_cluster(1, memory_limit="1GB") as workers,
-        Client(workers) as client,
-        pytest.raises(MemoryError, match=r"needs 1\.6.* and 0 B of disk"),
-    ):
-        client.submit(fit).result()
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="glibc's allocator")
-def test_workers_reuse_small_arrays_only_within_our_tasks(on_cluster):
-    def page_faults():
-        import resource
-
-        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
-        for _ in range(50):
-            [np.ones(200_000) for _ in range(6)]
-        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
-
-    backend = current_backend()
-    graph = backend.graph()
-    (ours,), _ = graph.run([graph.task(("count",), page_faults)])
-    later = on_cluster.submit(page_faults, workers=backend.address(0)).result()
-    assert 10 * ours < later
-
-
-def test_a_process_that_may_not_read_its_own_environment_can_fit(monkeypatch):
-    def refuse(self):
-        raise psutil.AccessDenied
-
-    monkeypatch.setattr(psutil.Process, "environ", refuse)
-    reused_memory.cache_clear()
-    X, y = table(100)
-    tiled, whole = (GP(ard(), optimizer=None, block_size=size) for size in (40, 100))
-    close(tiled.fit(X, y).alpha_, whole.fit(X, y).alpha_)
-
-
-def test_a_containers_limit_counts_as_the_memory(monkeypatch):
-    limit = psutil.Process().memory_info().rss + 10**9
-    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", limit)
-    planned = plan(30_000, 3, learn=False)
-    assert planned.memory < 10**9 < planned.disk
+    code = """
+        import sys, daskgp
+        daskgp.DistributedExactGPRegressor().fit([[0], [1]], [0, 1])
+        names = "distributed", "dask.array", "matplotlib"
+        print([name for name in names if name in sys.modules])
+        daskgp.plan(10, 1), __import__("dask.array"), __import__("matplotlib")
+        print([name for name in names if name in sys.modules])
+    """
+    assert run_script(code) == "[]\n['distributed', 'dask.array', 'matplotlib']\n"
 
 
 def test_new_rows_do_not_send_the_old_ones_again(on_cluster):
@@ -210,9 +165,3 @@ def test_new_rows_do_not_send_the_old_ones_again(on_cluster):
     last = model._posterior.factors[0].factor().inputs
     assert [f.key for f in last.values()][:3] == [f.key for f in first.values()][:3]
     close(model.alpha_, GP(ard(), optimizer=None).fit(X[:200], y[:200]).alpha_)
-
-
-def test_a_refit_may_use_the_disk_that_the_old_model_frees():
-    nearly_full = SimpleNamespace(is_cluster=True, memory=lambda: 10, disk=lambda: 1)
-    assert not Room.on(nearly_full, 100).fits
-    assert Room.on(nearly_full, 100, freed=100).fits

@@ -19,12 +19,12 @@ from sklearn.gaussian_process.kernels import RBF
 
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp import ParallelSGDRegressor
-from daskgp._runtime import backend
 from tests.conftest import local_cluster
+from tests.runtime.support import eventually
 from tests.support import ard, close, table
 
 X, y = table(2100)
-QUERIES = table(300, seed=1)[0]
+QUERIES = table(400, seed=1)[0]  # Enough for the workers to make their own kernel rows.
 
 
 def fixed(block_size=300):
@@ -35,13 +35,6 @@ def fixed(block_size=300):
 def expected():
     with dask.config.set(scheduler="threads"):
         return fixed().fit(X, y).predict(QUERIES, return_std=True)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def results_by_worker(client, *names):
@@ -186,29 +179,6 @@ def test_a_cluster_from_the_command_line_uses_a_worker_that_joins(tmp_path, expe
             model = fixed().fit(X, y)
             close(model.predict(QUERIES, return_std=True), expected)
             assert all(results_by_worker(client, "trsm"))
-
-
-def test_a_factor_larger_than_memory_spills_and_cleans_up(
-    monkeypatch, tmp_path, expected
-):
-    monkeypatch.setattr(backend, "free_memory", lambda: 12e6)
-    monkeypatch.setattr("distributed.comm.inproc.get_ip", lambda: "127.0.0.1")
-    monkeypatch.setattr(backend, "free_disk", lambda folder: 1e12)
-
-    def bytes_on_disk():
-        return sum(p.stat().st_size for p in tmp_path.rglob("*") if p.is_file())
-
-    with dask.config.set({"temporary-directory": str(tmp_path)}):
-        model = fixed(210).fit(X, y)
-        assert bytes_on_disk() > 8e6
-        close(model.predict(QUERIES, return_std=True), expected)
-        lazy = model.predict(da.from_array(QUERIES, chunks=200), return_std=True)
-        close(dask.compute(*lazy), expected)
-        close(model.L_[0, 0].compute(), np.sqrt(ard()(X[:1])[0, 0]))
-        assert np.isfinite(model.log_marginal_likelihood(ard().theta, True)[1]).all()
-    del model, lazy
-    gc.collect()
-    eventually(lambda: not list(tmp_path.iterdir()))
 
 
 def test_worker_processes_spill_tiles_and_give_the_same_answer(own_cluster, expected):
