@@ -108,6 +108,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         As in scikit-learn.
     """
 
+    _FORMAT = 2
     _derived = ("_posterior",)
     _optional = (*SavedState._optional, "trend_coef_")
     # Lets a Pipeline pass return_std on when metadata routing is enabled.

@@ -139,6 +139,7 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
     intercept_: Array
     loss_curve_: list[float]
     _seen: _sgd.Seen
+    _FORMAT = 3
     _derived = ("_seen",)
 
     def __init__(

@@ -1,8 +1,8 @@
-"""Models saved in format 2 still give the answers that they gave before saving.
+"""Saved models still give the answers that they gave before saving.
 
 Each file in ``fixtures/format-2`` was written under Python 3.11, NumPy 2.3 and
-scikit-learn 1.9. It holds a model, new rows X and y, and the ``answers`` for them.
-Never write one again.
+scikit-learn 1.9, and those in ``format-3`` under Python 3.15. Each holds a model, new
+rows X and y, and the ``answers`` for them. Never write one again.
 """
 
 import pickle
@@ -18,7 +18,7 @@ from daskgp import ParallelSGDRegressor, Plan
 from tests.support import close
 
 FOLDER = Path(__file__).parent / "fixtures" / "format-2"
-MODELS = sorted([*FOLDER.glob("gp-*"), *FOLDER.glob("linear-*")])
+MODELS = sorted([*FOLDER.glob("gp-*"), *FOLDER.parent.glob("format-*/linear-*")])
 
 
 def load(path):

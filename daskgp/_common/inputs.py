@@ -232,7 +232,7 @@ def as_variances(value: Any, name: str, shape: tuple[int, ...]) -> Array:
 
 
 def with_predictions(
-    model: Any, X: Any, y: Any, sample_weight: Any = None, **asked: bool
+    model: BaseEstimator, X: Any, y: Any, sample_weight: Any = None, **asked: bool
 ) -> tuple[Any, ...]:
     """Return what ``model.predict`` gives, y and the weights, as arrays row for row."""
     given = {"y": y, "sample_weight": sample_weight}

@@ -57,7 +57,7 @@ FLAG = Rule(lambda v: isinstance(v, bool | np.bool_), "True or False")
 VERBOSE = FLAG | integer(0) | AUTO
 
 
-def check_all(estimator: Any, rules: Mapping[str, Rule]) -> None:
+def check_all(parameters: object, rules: Mapping[str, Rule]) -> None:
     """Raise ``ValueError`` for the first parameter that breaks its rule."""
     for name, rule in rules.items():
-        rule.check(getattr(estimator, name), name)
+        rule.check(getattr(parameters, name), name)

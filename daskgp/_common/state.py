@@ -9,12 +9,11 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-FORMAT = 2
-
 
 class SavedState(BaseEstimator):
     """Base of the estimators: fitted as a whole or not at all, and saved by version."""
 
+    _FORMAT: int  # That of the states that the estimator saves.
     # Private attributes that ``_restore`` rebuilds, and that are never saved.
     _derived: tuple[str, ...] = ()
     # Fitted attributes that one fit may have and the next lack.
@@ -40,16 +39,16 @@ class SavedState(BaseEstimator):
         attributes = {k: v for k, v in vars(self).items() if k not in self._derived}
         is_fitted = len(attributes) < len(vars(self))
         return {
-            "daskgp_format": FORMAT,
+            "daskgp_format": self._FORMAT,
             "attributes": attributes,
             "essentials": self._essentials() if is_fitted else None,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["daskgp_format"] > FORMAT:
+        if state["daskgp_format"] > self._FORMAT:
             raise ValueError(
                 f"This model was saved in format {state['daskgp_format']}, and this "
-                f"daskgp reads formats up to {FORMAT}. Upgrade daskgp to open it."
+                f"daskgp reads formats up to {self._FORMAT}. Upgrade daskgp to open it."
             )
         # Parameters added since the model was saved take their defaults.
         self.__dict__ = {**vars(_defaults(type(self))), **state["attributes"]}

@@ -7,7 +7,7 @@ each row x that it draws:
     u -= eta * (x (x . u) + alpha u + g)
 
 That is the row's gradient at w + u, less its gradient at w, plus g. The partitions
-average their moves after each round, and ``search`` decides how far to go.
+average their moves after each round, and ``conjugate`` decides how far to go.
 """
 
 import functools

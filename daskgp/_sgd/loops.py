@@ -53,7 +53,7 @@ def fresh(
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """Start loading ``array.flat[index]`` of a C-ordered array into the cache.
 
-    Rows are vinoded in a random order, which the processor cannot foresee.
+    Rows are visited in a random order, which the processor cannot foresee.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
