@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 from dask.callbacks import Callback
@@ -9,7 +10,7 @@ from dask.task_spec import TaskRef
 
 from .graph import DaskGraph, Graph, Ref
 from .progress import track
-from .resources import KEPT_AT_MOST, SMALLEST_TILE, TASK_BYTES, free_memory
+from .resources import KEPT_AT_MOST, SMALLEST_TILE, TASK_BYTES, Capacity, free_memory
 from .workarounds import one_blas_thread
 
 
@@ -28,6 +29,15 @@ class Backend:
     def memory(self) -> float:
         """Return the bytes available for results and running tasks."""
         return free_memory()
+
+    def measure(self) -> list[Capacity]:
+        """Return what each of a cluster's workers has now. With none, nothing limits us."""
+        return [Capacity(math.inf, math.inf, 0.0, 0.0)]
+
+    @cached_property
+    def capacities(self) -> list[Capacity]:
+        """What each worker had when first asked."""
+        return self.measure()
 
     def largest_tile(self) -> float:
         """Return the most rows in a tile for which running tasks keep to their share."""

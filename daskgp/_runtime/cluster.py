@@ -2,7 +2,6 @@
 
 import atexit
 import logging
-import math
 import os
 import queue
 import shutil
@@ -12,7 +11,6 @@ import uuid
 import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
@@ -85,20 +83,12 @@ class Cluster(Backend):
         return _ClusterGraph(self)
 
     def measure(self) -> list[Capacity]:
-        """Return what each worker has now."""
         hosts = {w["local_directory"]: w["host"] for w in self._workers.values()}
         found = self.client.run(
             worker_capacity, hosts, workers=self.addresses, on_error="ignore"
         )
         # An adaptive cluster starts with no workers.
-        return [Capacity(*c) for c in found.values()] or [
-            Capacity(math.inf, math.inf, 0, 0)
-        ]
-
-    @cached_property
-    def capacities(self) -> list[Capacity]:
-        """What each worker had when first asked."""
-        return self.measure()
+        return [Capacity(*c) for c in found.values()] or super().measure()
 
     def memory(self) -> float:
         # Tiles are dealt evenly, so the smallest worker counts for all.

@@ -5,10 +5,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dask.utils import format_bytes
 
+from .backend import Backend
 from .choice import current_backend, running_on
 from .resources import (
     KEPT_WHEN_SPILLING,
@@ -33,7 +34,7 @@ class Room(NamedTuple):
     shortage: str | None  # What is lacking, if anything.
 
     @classmethod
-    def on(cls, backend: Any, needed: float, freed: float = 0.0) -> Room:
+    def on(cls, backend: Backend, needed: float, freed: float = 0.0) -> Room:
         """Divide ``needed`` bytes between a backend's memory and its disks.
 
         ``freed`` bytes of earlier results will go first.
@@ -83,9 +84,9 @@ class Room(NamedTuple):
             )
 
 
-def kept_by_each(backend: Any, needed: float) -> float:
+def kept_by_each(backend: Backend, needed: float) -> float:
     """Return the bytes that each worker keeps in memory, or infinity if none spills."""
-    kept = min(c.kept for c in backend.capacities) if backend.is_cluster else math.inf
+    kept = min(c.kept for c in backend.capacities)
     return math.inf if needed <= kept * backend.n_owners else kept
 
 
