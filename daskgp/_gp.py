@@ -365,9 +365,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         return queries
 
     def _posterior_or_prior(self, queries: Any) -> Posterior:
-        if (
-            "_posterior" in vars(self) or self.trend is not None
-        ):  # A trend's prior is flat.
+        # A trend's prior is flat.
+        if "_posterior" in vars(self) or self.trend is not None:
             return self._fitted()
         # With no data to take scales from, the default is scikit-learn's prior.
         return _fit.prior(self.kernel or RBF(), queries, self.n_targets or 1)

@@ -10,8 +10,6 @@ from dask.utils import format_bytes, format_time
 
 from ._common.rules import COUNT
 from ._gaussian.factor_cache import require_room
-from ._runtime import current_backend
-from ._runtime.placement import MATRIX
 from ._runtime.room import Room
 from .linalg._layout import arrange, factor_bytes
 
@@ -86,13 +84,14 @@ def plan(n_samples: int, n_features: int, *, learn: bool = True) -> Plan:
     COUNT.check(n_samples, "n_samples")
     COUNT.check(n_features, "n_features")
     n = int(n_samples)
-    backend = current_backend(allow_cluster=n > MATRIX.local)
+    backend, sizes = arrange(n, None)
     room = Room.on(backend, factor_bytes(n) * (2 if learn else 1))
-    runner, sizes = arrange(n, None)
     graph = backend.graph()
     rate = graph.run([graph.task(("speed",), _flops_per_second)])[0][0]
     flops = n**3 / 3 + n**2 * (50 + 2 * n_features)  # The factor, then the kernel.
     seconds = (
-        flops * (_SEARCH_COST if learn else 1) / (_EFFICIENCY * rate * runner.n_threads)
+        flops
+        * (_SEARCH_COST if learn else 1)
+        / (_EFFICIENCY * rate * backend.n_threads)
     )
     return Plan(sizes[0], int(room.in_memory), int(room.on_disk), room.fits, seconds)

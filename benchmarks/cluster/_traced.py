@@ -63,7 +63,7 @@ def _price(machine, name, args):
         return 8 * math.prod(shape) / machine.memory
 
     def algebra(name, C, A):
-        if name == "add":
+        if name == "iadd":
             return passes(C.shape)
         depth = A.shape[0 if name in ("subtract_inner", "add_gram") else -1]
         # A product with one vector waits for memory.
@@ -72,6 +72,8 @@ def _price(machine, name, args):
             _bytes(A) / machine.reading if C.shape[1] == 1 else 0.0,
         )
 
+    if name in ("solve", "multiply"):  # These overwrite their second argument.
+        args = args[1::-1]
     first = args[0]
     if name in _FLOPS:
         return first.shape, algebra(name, first, args[:2][-1])

@@ -5,8 +5,7 @@ from contextlib import AbstractContextManager, suppress
 import numpy as np
 
 from .._common.warnings import warn
-from .._runtime import current_backend
-from .._runtime.placement import MATRIX
+from .._runtime.placement import MATRIX, place
 from .._runtime.room import Room, room_for
 from .._runtime.workarounds import Lock
 from ..kernels._covariance import Covariance
@@ -27,12 +26,12 @@ def _work(n: int) -> str:
 
 def room_for_factors(n: int, count: int) -> AbstractContextManager[None]:
     """Return a block that has room for factors of n rows, or raise ``MemoryError``."""
-    return room_for(count * factor_bytes(n), _work(n), _REMEDY, n > MATRIX.local)
+    return room_for(count * factor_bytes(n), n, _work(n), _REMEDY)
 
 
 def require_room(n: int, n_freed: int) -> None:
     """Raise ``MemoryError`` if a factor of n rows cannot replace one of ``n_freed``."""
-    room = Room.on(current_backend(), factor_bytes(n), factor_bytes(n_freed))
+    room = Room.on(place(MATRIX, n), factor_bytes(n), factor_bytes(n_freed))
     room.require(_work(n), _REMEDY)
 
 

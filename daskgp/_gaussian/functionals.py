@@ -20,9 +20,8 @@ class Value:
     size = 1  # The number of those entries.
     width = 1  # The number that covary with the training rows at all,
     informed: slice | list[int] = slice(None)  # and their positions.
-    cost = (
-        1.0  # The time that ``multiply`` takes, in kernel values for each pair of rows.
-    )
+    # The time that ``multiply`` takes, in kernel values for each pair of rows.
+    cost = 1.0
 
     def __init__(self, covariance: Covariance, noise: bool = True) -> None:
         self.covariance, self.noise = covariance, noise

@@ -6,9 +6,8 @@ from .._common.typing import Array
 from .._common.warnings import warn
 from .posterior import Posterior
 
-_FULL_LEVERAGE = (
-    1 - 1e-10
-)  # That of a row which alone fixes a coefficient, to rounding.
+# That of a row which alone fixes a coefficient, to rounding.
+_FULL_LEVERAGE = 1 - 1e-10
 
 
 def leave_one_out(posterior: Posterior, include_noise: bool) -> tuple[Array, Array]:

@@ -1,9 +1,7 @@
 """Choosing the backend from Dask's own settings."""
 
 import multiprocessing
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from functools import partial
 from typing import Any
 
@@ -22,14 +20,9 @@ lazy from .cluster import Cluster
 _chosen: ContextVar[Backend | None] = ContextVar("daskgp_backend", default=None)
 
 
-@contextmanager
-def running_on(backend: Backend) -> Iterator[None]:
+def running_on(backend: Backend) -> Token[Backend | None]:
     """Make a backend stand in for the current client's, within this block."""
-    token = _chosen.set(backend)
-    try:
-        yield
-    finally:
-        _chosen.reset(token)
+    return _chosen.set(backend)
 
 
 def _scheduler() -> tuple[Any, Client | None]:
@@ -39,10 +32,8 @@ def _scheduler() -> tuple[Any, Client | None]:
     except RuntimeError as error:
         if "asynchronous" not in str(error):
             raise
-        return (
-            None,
-            None,
-        )  # We are on the client's event loop, which has to wait for us.
+        # We are on the client's event loop, which has to wait for us.
+        return (None, None)
     if not isinstance(client := getattr(get, "__self__", None), Client):
         return get, None
     return None, None if client in inherited_clients else client

@@ -62,10 +62,8 @@ class Cluster(Backend):
             self._workers, refusal = client.run_on_scheduler(
                 guard_scheduler, client.id, version
             )
-        except (
-            ImportError,
-            AttributeError,
-        ) as error:  # It may fail to unpickle the call.
+        # It may fail to unpickle the call.
+        except (ImportError, AttributeError) as error:
             raise ImportError(
                 f"The scheduler cannot run daskgp {version}: {error}. Install that "
                 "version there, and restart it."

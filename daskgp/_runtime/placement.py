@@ -47,8 +47,5 @@ def place(work: Work, size: float) -> Backend:
 
 def run_inline[T](function: Callable[..., T], *args: Any) -> T:
     """Return ``function(*args)``, with all its work kept in the calling thread."""
-    token = _is_nested.set(True)
-    try:
+    with _is_nested.set(True):
         return function(*args)
-    finally:
-        _is_nested.reset(token)

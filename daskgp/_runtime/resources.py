@@ -16,11 +16,11 @@ from dask.utils import format_bytes, parse_bytes
 lazy import distributed
 
 SMALL = 2**24  # Bytes for which asking the system takes longer than the work.
-KEPT_WHEN_SPILLING = (
-    0.6  # Of the memory, as on Dask's workers. Running tasks need the rest.
-)
+# Of the memory, as on Dask's workers. Running tasks need the rest.
+KEPT_WHEN_SPILLING = 0.6
 KEPT_AT_MOST = 0.75  # Tiles are sized so that running tasks take the last quarter.
-TASK_BYTES = 10 * 8  # For each entry of a tile: a running task holds up to ten.
+TASK_TILES = 10  # The most that a running task holds.
+TASK_BYTES = 8 * TASK_TILES  # For each entry of a tile.
 SMALLEST_TILE = 128  # Rows. With fewer, scheduling would take all the time.
 # A fresh worker grows to about this as it imports our libraries and compiles our loops.
 _WARM_WORKER = 320 * 2**20
@@ -54,10 +54,8 @@ def _free_in_cgroups() -> Iterator[int]:
                         (group / usage).read_text()
                     )
                     lines = (group / "memory.stat").read_text().splitlines()
-                    cache = (
-                        f"{total}active_file ",
-                        f"{total}inactive_file ",
-                    )  # Reclaimable.
+                    # Reclaimable.
+                    cache = (f"{total}active_file ", f"{total}inactive_file ")
                     yield free + sum(
                         int(s.split()[1]) for s in lines if s.startswith(cache)
                     )
@@ -147,9 +145,8 @@ def worker_capacity(hosts: dict[str, str], dask_worker: Any) -> Capacity:
     )
     # Without a spill fraction it weighs its results alone, and not the whole process.
     kept = max(target - (unmanaged if manager.memory_spill_fraction else 0), 0)
-    if kept >= memory or not hasattr(
-        dask_worker.data, "evict"
-    ):  # It would never spill.
+    # It would never spill.
+    if kept >= memory or not hasattr(dask_worker.data, "evict"):
         return Capacity(memory, KEPT_AT_MOST * memory, held, 0.0)
 
     # Directories have unique names, so those in sight on one device share its space.

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from dask.utils import format_bytes
 
 from .backend import Backend
-from .choice import current_backend, running_on
+from .choice import running_on
+from .placement import MATRIX, place
 from .resources import (
     KEPT_WHEN_SPILLING,
     SMALL,
@@ -91,17 +92,15 @@ def kept_by_each(backend: Backend, needed: float) -> float:
 
 
 @contextmanager
-def room_for(
-    needed: float, work: str, remedy: str, allow_cluster: bool = True
-) -> Iterator[None]:
-    """Run the block on a backend that can hold ``needed`` bytes, or raise at once.
+def room_for(needed: float, rows: int, work: str, remedy: str) -> Iterator[None]:
+    """Run the block with room for ``needed`` bytes of matrices of ``rows``, or raise.
 
     A block within one that has as much room takes its room from there.
     """
     if needed < SMALL or needed <= _reserved.get():
         yield
         return
-    backend = current_backend(allow_cluster=allow_cluster)
+    backend = place(MATRIX, rows)
     room = Room.on(backend, needed)
     room.require(work, remedy)
     spills = room.on_disk > 0 and not backend.is_cluster

@@ -306,9 +306,8 @@ class _Guard:
         message = {"op": "run", "function": dumps(exec), "args": dumps([code, {}])}
         ask = partial(self.scheduler.broadcast, msg=message, on_error="return")
         if isinstance(reply := (await ask(workers=[address]))[address], Exception):
-            await asyncio.sleep(
-                _TICK
-            )  # If it has died, its removal cancels this check.
+            # If it has died, its removal cancels this check.
+            await asyncio.sleep(_TICK)
             reply = (await ask(workers=[address]))[address]
         if isinstance(reply, Exception):
             self.faults[address] = repr(reply)

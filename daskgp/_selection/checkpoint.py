@@ -25,9 +25,8 @@ class Progress(NamedTuple):
     theta: Array
     n_iter: int
     history: list[dict[str, Any]]
-    starts: (
-        str | None
-    )  # The starts that led here, or None if some are still to be tried.
+    # The starts that led here, or None if some are still to be tried.
+    starts: str | None
 
 
 def _theta(values: Any, size: int) -> Array:

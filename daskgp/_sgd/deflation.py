@@ -61,6 +61,5 @@ class Deflation:
 
 
 def _times(matrix: Array, vector: Array) -> Array:
-    return np.einsum(
-        "ij,j", matrix, vector
-    )  # BLAS would round by its number of threads.
+    # BLAS would round by its number of threads.
+    return np.einsum("ij,j", matrix, vector)

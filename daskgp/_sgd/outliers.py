@@ -22,14 +22,12 @@ from .records import Model
 from .seen import Seen
 from .units import exponents
 
-_DOMINANT = (
-    5.0  # An outlier exceeds this times the norm of its column's ordinary values.
-)
+# An outlier exceeds this times the norm of its column's ordinary values.
+_DOMINANT = 5.0
 _SHOWN = 8  # The values that show a column's scale. With fewer, it gets the widest.
 _MAX_WORK = 1e9  # Operations to factor the outliers. More of them stay among the rows.
-_HIDING = (
-    1e3  # Times an outlier. Hundreds of such rows are more than epochs can see past.
-)
+# Times an outlier. Hundreds of such rows are more than epochs can see past.
+_HIDING = 1e3
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,8 @@ _OCTAVES = 40  # The tables cover r2 from 2^-40 to 2^40.
 _LOW_BITS = 50  # Above these a float holds its exponent, and its quarter of the octave.
 _FIRST = (1023 - _OCTAVES) * 4
 _PIECES = 2 * _OCTAVES * 4
-_HIGH_ORDER = (
-    20  # Above about twice this, the Bessel function overflows where it matters.
-)
+# Above about twice this, the Bessel function overflows where it matters.
+_HIGH_ORDER = 20
 
 
 def _mixture(a: Array, order: float) -> Array:

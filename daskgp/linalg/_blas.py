@@ -2,7 +2,8 @@
 
 SciPy's wrappers hold the GIL, so these call the same routines through the function
 pointers that SciPy publishes for Cython. Operands may be row- or column-major views.
-Triangular operands are lower, and their upper parts are never read.
+Triangular operands are lower, and their upper parts are never read. Operations
+are in place, and those that tasks call return what they overwrote.
 """
 
 import ctypes
@@ -149,9 +150,10 @@ def _triangular(
     routine(*flags, *map(_int, B.shape), _double(scale), *_matrix(L), *_matrix(B))
 
 
-def multiply(L: Array, B: Array, transpose: bool = False, scale: float = 1.0) -> None:
+def multiply(L: Array, B: Array, transpose: bool = False, scale: float = 1.0) -> Array:
     """B = scale L B, or scale L^T B."""
     _triangular(_dtrmm, _column_major(L), B, transpose, scale)
+    return B
 
 
 def _half(n: int) -> int:
@@ -170,7 +172,7 @@ def _solve_leaf() -> int:
     return 640 if blas_kernels() <= {"Haswell", "Zen"} else _SOLVE_LEAF
 
 
-def solve(L: Array, B: Array, transpose: bool = False) -> None:
+def solve(L: Array, B: Array, transpose: bool = False) -> Array:
     """B = L^-1 B, or L^-T B. Fastest when B is row-major."""
     L = _column_major(L)
     n, columns = B.shape
@@ -188,6 +190,7 @@ def solve(L: Array, B: Array, transpose: bool = False) -> None:
         solve(L[:h, :h], B[:h])
         add_product(B[h:], L[h:, :h], B[:h], -1.0)
         solve(L[h:, h:], B[h:])
+    return B
 
 
 def cholesky(A: Array) -> None:
@@ -197,18 +200,20 @@ def cholesky(A: Array) -> None:
         raise np.linalg.LinAlgError("The matrix is not finite.")
 
 
-def invert(L: Array) -> None:
+def invert(L: Array) -> Array:
     """L = L^-1, for a column-major L."""
     if len(L) <= _INVERT_LEAF:
         _lapack(_dtrtri, L, b"N")
-        return
+        return L
     h = _half(len(L))
     invert(L[:h, :h])
     invert(L[h:, h:])
     multiply(L[h:, h:], L[h:, :h], scale=-1.0)
     multiply(L[:h, :h], L[h:, :h].T, transpose=True)
+    return L
 
 
-def gram(L: Array) -> None:
+def gram(L: Array) -> Array:
     """L = L^T L, in the lower triangle of a column-major L."""
     _lapack(_dlauum, L)
+    return L

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from .._common.typing import Array
 from .._runtime import Ref, identity
+from . import _blas as blas
 from . import _tiles as tiles
 from ._substitution import backward, forward
 from ._sums import Term, distributed_sum
@@ -15,7 +16,7 @@ def _invert_diagonal(triangle: Triangle) -> list[Ref]:
     return [
         graph.task(
             ("invert", i),
-            tiles.invert,
+            blas.invert,
             graph.inner(tiles.copy, triangle.L[i, i]),
             owner=triangle.owners[i],
             cost=size**3 / 3,
@@ -51,7 +52,7 @@ def _inverse_column(
     """Return tiles i >= j of column j of (L L^T)^-1. Tile j is a lower triangle."""
     graph, b, owners = triangle.graph, triangle.sizes, triangle.owners
     M = _inverse_factor_column(triangle, inverses, j, after)
-    start = graph.inner(tiles.gram, graph.inner(tiles.copy, M.pop(j)))
+    start = graph.inner(blas.gram, graph.inner(tiles.copy, M.pop(j)))
     terms = [Term((tile,), owners[i]) for i, tile in M.items()]
     label, shape, step = ("gram-sum", j), (b[j], b[j]), tiles.add_gram
     corner = graph.task(

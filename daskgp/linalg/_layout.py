@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
+from dask.utils import format_bytes
+
 from .._runtime import INLINE, Backend
 from .._runtime.placement import MATRIX, place
+from .._runtime.resources import SMALL, TASK_TILES
 
-SMALLEST_GROWN_TILE = int(
-    MATRIX.inline
-)  # New rows join a tile up to this size at least.
+# New rows join a tile up to this size at least.
+SMALLEST_GROWN_TILE = int(MATRIX.inline)
 _SERIAL_TILE = 1280  # With one thread, tiles only spare the upper triangle's memory.
 
 
@@ -50,12 +52,20 @@ def automatic_block_size(n: int, backend: Backend) -> int:
 
 def arrange(n: int, block_size: int | None) -> tuple[Backend, list[int]]:
     """Return the backend for a factor of n rows, and the rows in each tile."""
-    if block_size is not None:  # Whoever asks for tiles gets tasks, however small.
-        backend = place(MATRIX, math.inf if n > block_size else 0)
-    elif (backend := place(MATRIX, n)) is INLINE:
-        block_size = _SERIAL_TILE
-    rows = cut(n, block_size or automatic_block_size(n, backend))
-    return backend, [own.stop - own.start for own in rows]
+    if block_size is None:
+        backend = place(MATRIX, n)
+        size = _SERIAL_TILE if backend is INLINE else automatic_block_size(n, backend)
+        return backend, [rows.stop - rows.start for rows in cut(n, size)]
+    # Whoever asks for tiles gets tasks, however small.
+    backend = place(MATRIX, math.inf if n > block_size else 0)
+    sizes = [rows.stop - rows.start for rows in cut(n, block_size)]
+    held = 8 * sizes[0] ** 2 * min(math.comb(len(sizes) + 1, 2), TASK_TILES)
+    if held > SMALL and held > (free := backend.memory() / backend.n_owners):
+        raise MemoryError(
+            f"With block_size={block_size:,}, one task holds {format_bytes(held)}, and it "
+            f"has {format_bytes(int(free))} of memory. Lower block_size, or leave it out."
+        )
+    return backend, sizes
 
 
 def _snake(turn: int, n_seats: int) -> int:

@@ -21,8 +21,8 @@ def _divided(
 ) -> tuple[Any, ...]:
     """Return the call for L[i, i]^-1 B, or L[i, i]^-T B. A product is the faster."""
     if inverses:
-        return tiles.multiply, B, inverses[i], transpose
-    return tiles.solve, B, L[i, i], transpose
+        return blas.multiply, inverses[i], B, transpose
+    return blas.solve, L[i, i], B, transpose
 
 
 def forward(

@@ -1,5 +1,6 @@
 """Long sums of tile products, cut into tasks that run where their tiles are."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -91,7 +92,7 @@ def distributed_sum(
     old = [part.inputs[0] for part in parts if part.age > _FRESH]
     fresh = [part.inputs[0] for part in parts if part.age <= _FRESH]
     if len(old) > 1 and fresh:
-        most = graph.inner(tiles.update, start, tiles.add, 1, *old)
+        most = graph.inner(tiles.update, start, operator.iadd, 1, *old)
         start = graph.inner(tiles.copy, graph.task(label, identity, most, owner=target))
         old = []
-    return graph.inner(tiles.update, start, tiles.add, 1, *old, *fresh)
+    return graph.inner(tiles.update, start, operator.iadd, 1, *old, *fresh)

@@ -63,11 +63,6 @@ def update(
     return C
 
 
-def add(C: Array, A: Array) -> None:
-    """C += A."""
-    C += A
-
-
 def total(*parts: Array) -> Array:
     """Return the sum, overwriting nothing."""
     return sum(parts[1:], parts[0])
@@ -145,20 +140,7 @@ def divide(A: Array | None, L: Array | None) -> Array | None:
     """Return A L^-T."""
     if A is None or L is None:
         return None
-    blas.solve(L, A.T)
-    return A
-
-
-def solve(B: Array, L: Array, transpose: bool) -> Array:
-    """Return L^-1 B, or L^-T B."""
-    blas.solve(L, B, transpose)
-    return B
-
-
-def multiply(B: Array, M: Array, transpose: bool) -> Array:
-    """Return M B, or M^T B, for a lower triangular M."""
-    blas.multiply(M, B, transpose)
-    return B
+    return blas.solve(L, A.T).T
 
 
 def log_determinant(L: Array | None) -> float:
@@ -166,22 +148,9 @@ def log_determinant(L: Array | None) -> float:
     return np.nan if L is None else 2.0 * float(np.log(L.diagonal()).sum())
 
 
-def invert(L: Array) -> Array:
-    """Return L^-1."""
-    blas.invert(L)
-    return L
-
-
 def negated_product(A: Array, M: Array) -> Array:
     """Return -A M, for a lower triangular M."""
-    blas.multiply(M, A.T, transpose=True, scale=-1.0)
-    return A
-
-
-def gram(M: Array) -> Array:
-    """Return the lower triangle of M^T M, for a lower triangular M."""
-    blas.gram(M)
-    return M
+    return blas.multiply(M, A.T, transpose=True, scale=-1.0).T
 
 
 def exposed(tile: Array | None, is_diagonal: bool) -> Array:

@@ -231,3 +231,11 @@ def test_a_workers_own_use_and_its_spilling_rules_decide_what_fits():
         for _ in range(2):  # The first model makes way for the second.
             model.fit(*table(4000))
         assert_refused(4000)  # But not for another.
+
+
+def test_tiles_too_large_for_a_worker_are_refused(on_cluster, monkeypatch):
+    small = [Capacity(40 * MB, 30 * MB, 0, math.inf)] * 2
+    monkeypatch.setattr("daskgp._runtime.cluster.Cluster.measure", lambda self: small)
+    with pytest.raises(MemoryError, match="Lower block_size"):
+        fixed(1500).fit(*table(3000))
+    assert fixed(500).fit(*table(3000)).L_.numblocks == (6, 6)
