@@ -21,14 +21,14 @@ def attributes(posterior: Posterior) -> dict[str, Any]:
     by_target = {
         "y_train_": data.Y,
         "alpha_": posterior.alpha.copy(),
-        "y_mean_": data.centre,
-        "y_scale_": data.scale,
-        "noise_variance_": white * data.scale**2,
+        "y_mean_": data.y_mean,
+        "y_scale_": data.y_scale,
+        "noise_variance_": white * data.y_scale**2,
     }
     if data.trend and data.basis and posterior.beta is not None:
-        beta = posterior.beta * data.scale
+        beta = posterior.beta * data.y_scale
         if (constant := data.basis.constant()) is not None:
-            beta += np.outer(constant, data.centre)
+            beta += np.outer(constant, data.y_mean)
         by_target["trend_coef_"] = data.trend.from_zero(beta)
     return {
         name: value[..., 0][()] if data.is_flat else value
@@ -63,18 +63,16 @@ def restore(fitted: Mapping[str, Any], saved: Mapping[str, Any]) -> Posterior:
         X=X,
         Y=y.reshape(len(X), -1),
         noise=saved["noise"],
-        centre=np.ravel(fitted["y_mean_"]),
-        scale=np.ravel(fitted["y_scale_"]),
+        y_mean=np.ravel(fitted["y_mean_"]),
+        y_scale=np.ravel(fitted["y_scale_"]),
         trend=trend,
         basis=Basis.of(trend(X)) if trend else None,
         base_noise=saved["floor"],
         jitter=fitted["jitter_"],
         is_flat=y.ndim == 1,
     )
-    covariance, solver = (
-        Covariance.of(saved["kernel"], X),
-        TiledSolver(saved["block_size"]),
-    )
+    covariance = Covariance.of(saved["kernel"], X)
+    solver = TiledSolver(saved["block_size"])
     return Posterior(
         data,
         Hyperparameters(saved["kernel"], covariance, n_learned=saved["n_learned"]),

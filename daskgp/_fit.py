@@ -92,20 +92,21 @@ def fit(
     learns = is_free and not (normalize and len(X) == 1)
     start = _start(kernel, settings.kernel, warm) if learns else None
     lock: AbstractContextManager[Checkpoint | None] = nullcontext()
-    if learns and settings.checkpoint is not None:
+    if learns and settings.checkpoint:
         fingerprint = _fingerprint(settings, data, y, noise_variance)
         lock = Checkpoint(settings.checkpoint, fingerprint).locked()
 
-    if previous is not None:
-        previous.release()
     # The search holds the best point's factor while it tries the next.
-    room = room_for_factors(len(X), len(data.groups()) * (2 if learns else 1))
-    with lock as checkpoint, room, _explaining(kernel, X):
-        if start is None:
-            return Fit(_condition(data, hyperparameters, solver), 0, [])
-        return _learn(
-            data, hyperparameters, solver, settings, start, scales(), checkpoint
-        )
+    count = len(data.groups()) * (2 if learns else 1)
+    with lock as checkpoint:
+        if previous is not None:
+            previous.release()
+        with room_for_factors(len(X), count), _explaining(kernel, X):
+            if start is None:
+                return Fit(_condition(data, hyperparameters, solver), 0, [])
+            return _learn(
+                data, hyperparameters, solver, settings, start, scales(), checkpoint
+            )
 
 
 def prior(kernel: Kernel, X: Array, n_targets: int) -> Posterior:
@@ -157,7 +158,7 @@ def _learn(
     checkpoint: Checkpoint | None,
 ) -> Fit:
     """Maximise the likelihood. The best point's factor becomes the posterior's."""
-    kernel, covariance = hyperparameters.form, hyperparameters.covariance
+    kernel, covariance = hyperparameters.template, hyperparameters.covariance
     space = Space.of(kernel, covariance.roles, settings.log_prior)
     if settings.n_restarts_optimizer:
         space.require_finite()

@@ -19,7 +19,7 @@ from ._common.state import SavedState
 from ._common.typing import Array
 from ._gaussian.data import ALPHA_PER_ROW
 from ._gaussian.factor_cache import room_for_factors
-from ._gaussian.functionals import Slopes, Terms, Value
+from ._gaussian.functionals import Components, Slopes, Value
 from ._gaussian.leave_one_out import leave_one_out
 from ._gaussian.likelihood import Likelihood
 from ._gaussian.posterior import Posterior
@@ -167,7 +167,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
         noise_variance : float, or array-like of shape (n_samples,) or that of y
             Known noise of each row, in y's units. It adds to the other noise in
-            training, and is not part of any predicted spread.
+            training, and is not part of any predicted std.
         """
         settings, previous = self._settings(), vars(self).get("_posterior")
         n_freed = len(previous.data) if previous else 0
@@ -205,7 +205,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
 
         The first call is a ``fit``. Later ones take n^2 flops for each new row.
         """
-        if np.shape(self.alpha) not in ((), (1,)):
+        if np.prod(np.shape(self.alpha)) > 1:
             raise ValueError(ALPHA_PER_ROW)
         if "_posterior" not in vars(self):
             return self.fit(X, y, noise_variance)
@@ -229,7 +229,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     ) -> Any:
         """Predict from the posterior, or from the prior before a fit.
 
-        With ``include_noise=False`` the spread is the function's own, without the
+        With ``include_noise=False`` the std or covariance is the function's own, without the
         kernel's white noise. A Dask query gives lazy Dask arrays.
 
         Returns
@@ -279,7 +279,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         component is the mean function, so the means add up to the prediction.
         """
         posterior = self._fitted()
-        terms = Terms(posterior.hyperparameters.covariance)
+        terms = Components(posterior.hyperparameters.covariance)
         return self._predict(posterior, terms, self._queries(X), return_std)
 
     def loo_predict(
@@ -354,7 +354,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
 
     def _queries(self, X: Any) -> Any:
         if "_posterior" in vars(self):
-            kernel = self._posterior.hyperparameters.form
+            kernel = self._posterior.hyperparameters.template
         else:
             kernel = self._settings().kernel
         vectors = kernel is None or kernel.requires_vector_input

@@ -6,15 +6,13 @@ from matplotlib.figure import Figure
 
 from daskgp._runtime.graph import DaskGraph
 from daskgp.linalg._cholesky import cholesky
-from daskgp.linalg._triangle import Triangle
 
 COLOURS = {"cholesky": "#fdd0a2", "trsm": "#c6dbef"}
 
 
 def main():
     graph = DaskGraph()
-    triangle = Triangle(graph, [1] * 4, {})
-    cholesky(triangle, lambda i, j: None)
+    triangle, _ = cholesky(graph, [1] * 4, lambda i, j: None)
     tiles = {ref.key: index for index, ref in triangle.L.items()}
 
     figure = Figure((9, 3.4), layout="constrained")

@@ -4,6 +4,8 @@ import pytest
 from distributed import Client, LocalCluster
 from hypothesis import settings
 
+from tests.gaussian.dense import DenseSolver
+
 matplotlib.use("agg")
 settings.register_profile(
     "quick", max_examples=25, derandomize=True, deadline=None, database=None
@@ -59,3 +61,15 @@ def use_backend(request):
 
 
 any_backend = pytest.fixture(use_backend, params=BACKENDS, name="any_backend")
+
+
+@pytest.fixture(params=[*BACKENDS, "dense"])
+def any_factor(request, monkeypatch):
+    """Tiles on each backend, and then a dense SciPy factor in their place."""
+    if request.param != "dense":
+        yield from use_backend(request)
+        return
+    monkeypatch.setattr("daskgp._fit.TiledSolver", DenseSolver)
+    before = DenseSolver.n_factorised
+    yield
+    assert DenseSolver.n_factorised > before

@@ -11,7 +11,6 @@ from daskgp._runtime.workarounds import one_blas_thread
 from daskgp.kernels._covariance import Covariance
 from daskgp.linalg import _tiles as tiles
 from daskgp.linalg._cholesky import cholesky
-from daskgp.linalg._triangle import Triangle
 
 from ..gp._peers import sklearn_kernel
 from ..harness import best_time
@@ -82,8 +81,12 @@ def _task_rates(client, n_tiles=48):
     graph, scheduler = current_backend().graph(), client.cluster.scheduler
     unit = graph.task(("held",), _released, np.eye(8, order="F"))
     zero = graph.task(("zero",), np.multiply, unit, 0.0)
-    triangle, marks = Triangle(graph, [8] * n_tiles, {}), [time.process_time()]
-    cholesky(triangle, lambda i, j: graph.inner(tiles.copy, zero if i > j else unit))
+    marks = [time.process_time()]
+    triangle, _ = cholesky(
+        graph,
+        [8] * n_tiles,
+        lambda i, j: graph.inner(tiles.copy, zero if i > j else unit),
+    )
     marks.append(time.process_time())
     kept = graph.run([], list(triangle.L.values()))[1]
     while kept[-1].key not in scheduler.tasks:

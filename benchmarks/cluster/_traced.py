@@ -28,7 +28,7 @@ _FLOPS = {
     "solve": 1,
     "multiply": 1,
     "negated_product": 1,
-    "factorise": 1 / 3,
+    "cholesky": 1 / 3,
     "invert": 1 / 3,
     "gram": 1 / 3,
 }

@@ -22,13 +22,13 @@ ALPHA_PER_ROW = (
 
 @dataclass(frozen=True)
 class Data:
-    """Rows, their targets ``Y = (y - centre) / scale``, and their known noise."""
+    """Rows, their targets ``Y = (y - y_mean) / y_scale``, and their known noise."""
 
     X: Array
     Y: Array  # (n, targets)
     noise: Array  # (n, 1) if the targets share it, else (n, targets). Includes jitter.
-    centre: Array
-    scale: Array
+    y_mean: Array
+    y_scale: Array
     trend: Trend | None = None
     basis: Basis | None = None  # The trend's, on these rows.
     base_noise: Array | None = None  # What alpha and the jitter add to a new row.
@@ -54,24 +54,33 @@ class Data:
         functions = None if trend is None else Trend.of(trend, X)
         basis = Basis.of(functions(X)) if functions else None
         Y = y.reshape(len(X), -1)
-        centre, scale = np.zeros(Y.shape[1]), np.ones(Y.shape[1])
+        y_mean, y_scale = np.zeros(Y.shape[1]), np.ones(Y.shape[1])
         if normalize:
             mean, std = mean_and_std(Y)
-            scale = np.where(std > 0, std, 1.0)
+            y_scale = np.where(std > 0, std, 1.0)
             # Centring would add a constant that a basis without one leaves out on purpose.
             if basis is None or basis.constant() is not None:
-                centre, Y = mean, (Y - mean) / scale * (std > 0)
+                y_mean, Y = mean, (Y - mean) / y_scale * (std > 0)
             else:
-                Y = Y / scale
+                Y = Y / y_scale
         if alpha is None:
             base = np.full((1, 1), _DEFAULT_ALPHA * _unexplained(Y, basis, normalize))
         else:
             base = as_variances(alpha, "alpha", Y.shape)
-            base = base if is_alpha_scaled else base / scale**2
-        noise = _shared(_with_known(base, noise_variance, Y, scale))
+            base = base if is_alpha_scaled else base / y_scale**2
+        noise = _shared(_with_known(base, noise_variance, Y, y_scale))
         for_new_rows = base[:1] if np.size(alpha) == 1 else None
         return cls(
-            X, Y, noise, centre, scale, functions, basis, for_new_rows, 0.0, y.ndim == 1
+            X,
+            Y,
+            noise,
+            y_mean,
+            y_scale,
+            functions,
+            basis,
+            for_new_rows,
+            0.0,
+            y.ndim == 1,
         )
 
     def __len__(self) -> int:
@@ -98,13 +107,13 @@ class Data:
         """Return what the likelihood of some rows needs."""
         basis = self.basis and Basis.of(self.basis.H[rows])
         X, Y, noise = self.X[rows], self.Y[rows], self.noise[rows]
-        return Data(X, Y, noise, self.centre, self.scale, basis=basis)
+        return Data(X, Y, noise, self.y_mean, self.y_scale, basis=basis)
 
     def with_targets(self, kept: Array) -> Data:
         """Return what the likelihood of some targets needs."""
         noise = self.noise[:, kept] if self.noise.shape[1] > 1 else self.noise
-        centre, scale = self.centre[kept], self.scale[kept]
-        return Data(self.X, self.Y[:, kept], noise, centre, scale, basis=self.basis)
+        y_mean, y_scale = self.y_mean[kept], self.y_scale[kept]
+        return Data(self.X, self.Y[:, kept], noise, y_mean, y_scale, basis=self.basis)
 
     def with_jitter(self, jitter: float) -> Data:
         """Return the data with more noise on every row, present and future."""
@@ -122,7 +131,10 @@ class Data:
                 f"y has {Y.shape[1]} target(s), but the model was fitted on {n_targets}. "
                 "Call fit to start afresh."
             )
-        noises = self.noise, _with_known(self.base_noise, noise_variance, Y, self.scale)
+        noises = (
+            self.noise,
+            _with_known(self.base_noise, noise_variance, Y, self.y_scale),
+        )
         wide = [np.broadcast_to(noise, (len(noise), n_targets)) for noise in noises]
         basis = self.basis
         if self.trend and basis:
@@ -130,7 +142,7 @@ class Data:
         return replace(
             self,
             X=joined(self.X, X),
-            Y=np.concatenate([self.Y, (Y - self.centre) / self.scale]),
+            Y=np.concatenate([self.Y, (Y - self.y_mean) / self.y_scale]),
             noise=_shared(np.concatenate(wide)),
             basis=basis,
         )
@@ -152,12 +164,12 @@ def _unexplained(Y: Array, basis: Basis | None, is_normalized: bool) -> float:
     return min(float(np.mean(residuals**2)), 1.0) if basis and is_normalized else 1.0
 
 
-def _with_known(base: Array, noise_variance: Any, Y: Array, scale: Array) -> Array:
+def _with_known(base: Array, noise_variance: Any, Y: Array, y_scale: Array) -> Array:
     """Add known noise, which is in y's units, to a base in the model's."""
     noise = np.full((len(Y), base.shape[1]), base)
     if noise_variance is None:
         return noise
-    return noise + as_variances(noise_variance, "noise_variance", Y.shape) / scale**2
+    return noise + as_variances(noise_variance, "noise_variance", Y.shape) / y_scale**2
 
 
 def _shared(noise: Array) -> Array:

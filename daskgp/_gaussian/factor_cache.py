@@ -97,7 +97,7 @@ class FactorCache:
             warn(
                 "The kernel matrix is singular to rounding, and rebuilding its factor "
                 "took a little jitter. Means are unchanged. Add a WhiteKernel or raise "
-                "alpha for spreads that reproduce.",
+                "alpha for stds that reproduce.",
                 RuntimeWarning,
             )
             return factor

@@ -96,7 +96,7 @@ class Slopes(Value):
         return self.covariance.slope_variances(queries)
 
 
-class Terms(Value):
+class Components(Value):
     """Each term of a sum of kernels, and last the mean function."""
 
     informed: list[int]

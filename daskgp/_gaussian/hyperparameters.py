@@ -16,15 +16,15 @@ from ..kernels._prepare import copied
 class Hyperparameters:
     """Setting a scikit-learn kernel's theta is slow, so that waits until it is asked for."""
 
-    form: Kernel  # Our own copy, which never changes. Its free values may be older.
+    template: Kernel  # Our own copy, which never changes. Its free values may be older.
     covariance: Covariance
-    theta: Array | None = None  # None stands for the form's own values.
+    theta: Array | None = None  # None stands for the template's own values.
     n_learned: int = 0  # The rows that they are learned on, or 0 if they are fixed.
 
     def at(self, theta: Array) -> Hyperparameters:
         """Return the kernel with its free hyperparameters at ``exp(theta)``."""
         return Hyperparameters(
-            self.form, self.covariance.at(theta), theta, self.n_learned
+            self.template, self.covariance.at(theta), theta, self.n_learned
         )
 
     def checked(self, theta: Any) -> Array:
@@ -41,7 +41,7 @@ class Hyperparameters:
 
     def to_kernel(self) -> Kernel:
         """Return a new scikit-learn kernel with these values."""
-        kernel = copied(self.form)
+        kernel = copied(self.template)
         if self.theta is not None:
             kernel.theta = self.theta
         return kernel

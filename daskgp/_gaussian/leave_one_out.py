@@ -38,4 +38,4 @@ def leave_one_out(posterior: Posterior, include_noise: bool) -> tuple[Array, Arr
         variance -= posterior.hyperparameters.covariance.diagonal(data.X)[1][:, None]
     std = np.sqrt(np.maximum(variance, 0.0))
     std[alone] = np.inf
-    return data.centre + mean * data.scale, std * data.scale
+    return data.y_mean + mean * data.y_scale, std * data.y_scale

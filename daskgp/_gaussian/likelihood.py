@@ -55,11 +55,9 @@ class Likelihood:
 
     def __call__(self, theta: Array) -> Evaluation | None:
         """Return the likelihood at theta, or None if K is not positive definite."""
-        data, solver, hyperparameters = (
-            self.data,
-            self.solver,
-            self.hyperparameters.at(theta),
-        )
+        data = self.data
+        solver = self.solver
+        hyperparameters = self.hyperparameters.at(theta)
         covariance = hyperparameters.covariance
         if self.expects_gradients:
             covariance = covariance.with_cache(data.X)
@@ -106,12 +104,10 @@ class Evaluation:
 
         H = V^T V / 2 with V = L^-1 [dK_1 alpha, ..., dK_p alpha], in O(p n^2).
         """
-        posterior, data, p = (
-            self.posterior,
-            self.posterior.data,
-            len(self.covariance.roles),
-        )
-        H, backend = np.zeros((p, p)), place(MATRIX, len(data))
+        posterior, data = self.posterior, self.posterior.data
+        p = len(self.covariance.roles)
+        H = np.zeros((p, p))
+        backend = INLINE if self.covariance.is_cached else place(MATRIX, len(data))
         for cache, targets in zip(posterior.factors, data.groups(), strict=True):
             alpha = posterior.alpha[:, targets]
             chosen = alpha[:, :: -(-alpha.shape[1] // _CURVATURE_TARGETS)]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._common.typing import Array
-from .._runtime import INLINE, require_memory
+from .._runtime import require_memory
 from .._runtime.placement import ROWS, place
 from .._runtime.rowwise import map_rows, map_whole, with_known_rows
 from ..linalg import _blas as blas
@@ -44,7 +44,7 @@ class Prediction:
         self.posterior, self.functional, data = posterior, functional, posterior.data
         self.queries = queries if mean_only else with_known_rows(queries)
         self._X = data.X_by_column if functional.is_compiled else data.X
-        t = len(data.scale)
+        t = len(data.y_scale)
         self._shape = (*functional.shape, t) if t > 1 else functional.shape
         # A small B^T is made once, for both the mean and the variance.
         self._stored: Array | None = None
@@ -56,9 +56,10 @@ class Prediction:
     def mean(self) -> Any:
         """Return the mean, of shape (queries[, entries][, targets])."""
         posterior, data = self.posterior, self.posterior.data
-        beta = None if posterior.beta is None else posterior.beta * data.scale
-        centre = self.functional.offset()[:, None] * data.centre
-        return self._expand(self._shape, posterior.alpha * data.scale, beta, centre)
+        centre = self.functional.offset()[:, None] * data.y_mean
+        return self._expand(
+            self._shape, posterior.alpha, posterior.beta, data.y_scale, centre
+        )
 
     def std(self) -> Any:
         """Return the standard deviation, in the shape of the mean."""
@@ -67,12 +68,12 @@ class Prediction:
             variance, R = self._variance(cache.factor()), self._trend_root(cache)
             parts.append(variance if R is None else variance + (R * R).sum(axis=2))
         parts = parts or [self.prior_variance()]
-        function = partial(_std, self.posterior.data.scale, self._shape)
+        function = partial(_std, self.posterior.data.y_scale, self._shape)
         return map_rows("std", function, self._shape, *parts)
 
     def covariance(self) -> Any:
         """Return the covariance, of shape (queries, queries[, targets])."""
-        parts, scale = self.covariances(), self.posterior.data.scale
+        parts, scale = self.covariances(), self.posterior.data.y_scale
         if len(scale) > 1:
             return _stacked(parts) * scale**2
         return parts[0] if scale[0] == 1 else parts[0] * scale[0] ** 2
@@ -81,7 +82,7 @@ class Prediction:
         """Return the covariance in the model's units, for each group of targets."""
         m, data, parts = len(self.queries), self.posterior.data, []
         require_memory(
-            8.0 * m * ((1 + len(data.scale)) * m + len(data)),
+            8.0 * m * ((1 + len(data.y_scale)) * m + len(data)),
             f"The covariance of {m:,} queries",
             "Ask for return_std instead, or pass fewer rows at a time.",
         )
@@ -119,22 +120,25 @@ class Prediction:
             return None
         trend = cache.trend(basis)
         shape = self.functional.size, trend.G.shape[1]
-        return self._expand(shape, -trend.G, trend.C, 0.0)
+        return self._expand(shape, -trend.G, trend.C, 1.0, 0.0)
 
     def _expand(self, shape: tuple[int, ...], *coefficients: Any) -> Any:
         """Return the ``_Expansion`` with these coefficients, at the queries."""
-        functional, queries, backend = self.functional, self.queries, INLINE
+        functional, queries, flops = self.functional, self.queries, 0.0
         if self._stored is None and isinstance(queries, np.ndarray):
-            entries = len(self._X) * len(queries) * functional.cost
-            backend = place(ROWS, entries * tiles.FLOPS_PER_ENTRY)
+            flops = (
+                len(self._X) * len(queries) * functional.cost * tiles.FLOPS_PER_ENTRY
+            )
         terms = functional, self._X, self._stored, self.posterior.data.trend
         expansion = _Expansion(shape, *terms, *coefficients)
-        return map_rows("mean", expansion, shape, queries, backend=backend)
+        return map_rows(
+            "mean", expansion, shape, queries, backend=place(ROWS, flops), flops=flops
+        )
 
 
 @dataclass
 class _Expansion:
-    """x -> k(x, X) weights + h(x) beta + constant, in ``shape``. It needs no factor."""
+    """x -> (k(x, X) weights + h(x) beta) scale + constant, in ``shape``, with no factor."""
 
     shape: tuple[int, ...]
     functional: Value
@@ -143,6 +147,7 @@ class _Expansion:
     trend: Trend | None
     weights: Array
     beta: Array | None
+    scale: Array | float
     constant: Array | float
 
     def __call__(self, queries: Array) -> Array:
@@ -150,16 +155,14 @@ class _Expansion:
         if self.stored is None:
             out = functional.multiply(queries, self.X, self.weights)
         else:
-            out, product = (
-                np.zeros((m, functional.size, t)),
-                np.zeros((len(self.stored), t)),
-            )
+            out = np.zeros((m, functional.size, t))
+            product = np.zeros((len(self.stored), t))
             # NumPy's own BLAS would leave threads spinning that slow the next solve.
             blas.add_product(product, self.stored, self.weights)
             out[:, functional.informed] = product.reshape(m, -1, t)
         if self.trend is not None and m:
             out += functional.basis(self.trend, queries) @ self.beta
-        return (out + self.constant).reshape(m, *self.shape)
+        return (out * self.scale + self.constant).reshape(m, *self.shape)
 
 
 def _stacked(parts: Sequence[Any]) -> Any:

@@ -10,6 +10,7 @@ from .._runtime.placement import MATRIX
 from .._runtime.rowwise import map_whole
 from .._runtime.workarounds import one_blas_thread
 from ..linalg import _blas as blas
+from ..linalg import _tiles as tiles
 from .jitter import with_jitter
 from .prediction import Prediction
 
@@ -19,7 +20,7 @@ _INVALID = 1e-4  # Of the prior variance: an eigenvalue this negative is not rou
 def sample(prediction: Prediction, n_draws: int, random: np.random.RandomState) -> Any:
     """Return draws, of shape (queries[, targets], draws)."""
     covariances, prior = prediction.covariances(), prediction.prior_variance()
-    scale, m = prediction.posterior.data.scale, len(prediction.queries)
+    scale, m = prediction.posterior.data.y_scale, len(prediction.queries)
     normals = random.standard_normal((len(scale), n_draws, m)).transpose(2, 0, 1)
     groups = zip(covariances, np.split(normals, len(covariances), axis=1), strict=True)
     draws = [map_whole(_correlate, z.shape, C, prior, z) for C, z in groups]
@@ -33,10 +34,8 @@ def _root(covariance: Array, prior: float) -> Array:
     """Return R with R R^T = covariance, to the rounding of the prior variance."""
 
     def attempt(jitter: float) -> Array:
-        padded = covariance.copy()
-        padded.reshape(-1)[:: len(padded) + 1] += jitter
-        blas.cholesky(padded.T)
-        return np.triu(padded).T
+        blas.cholesky(L := tiles.add_diagonal(covariance.copy().T, jitter))
+        return np.triu(L.T).T
 
     with suppress(np.linalg.LinAlgError):
         return attempt(0.0)

@@ -33,7 +33,7 @@ def _scheduler() -> tuple[Any, Client | None]:
         if "asynchronous" not in str(error):
             raise
         # We are on the client's event loop, which has to wait for us.
-        return (None, None)
+        return None, None
     if not isinstance(client := getattr(get, "__self__", None), Client):
         return get, None
     return None, None if client in inherited_clients else client
@@ -52,7 +52,7 @@ def current_backend(*, allow_cluster: bool = True) -> Backend:
         # Tasks that wait for tasks of their own can fill every slot and deadlock.
         return INLINE
 
-    if allow_cluster and (chosen := _chosen.get()):
+    if chosen := _chosen.get():
         return chosen
     get, client = _scheduler()
     if client and allow_cluster:

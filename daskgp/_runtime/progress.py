@@ -11,7 +11,9 @@ from typing import Any
 lazy from tqdm import tqdm
 
 _PATIENCE = 2.0  # Seconds of work before verbose="auto" shows anything.
-_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} remaining"
+_BAR_FORMAT = (
+    "{desc}: {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} remaining"
+)
 
 
 class _Bar:
@@ -37,7 +39,7 @@ class _Bar:
                     desc=self.label,
                     total=total,
                     initial=done,
-                    bar_format=_FORMAT,
+                    bar_format=_BAR_FORMAT,
                     leave=False,
                     miniters=0,
                 )
@@ -65,11 +67,10 @@ def reporting(verbose: bool | int | str) -> Iterator[None]:
         bar = _Bar(_PATIENCE) if _someone_is_watching() else None
     else:
         bar = _Bar(0.0) if verbose else None
-    token = _current.set(bar)
     try:
-        yield
+        with _current.set(bar):
+            yield
     finally:
-        _current.reset(token)
         if bar is not None:
             bar.close()
 

@@ -108,8 +108,6 @@ def free_disk(folder: str) -> float:
 
 def spill_room() -> float:
     """Return the bytes that this process may spill."""
-    if running_worker():  # What a task holds is beyond its worker's reach.
-        return 0.0
     most = dask.config.get("distributed.worker.memory.max-spill", False)
     return min(
         free_disk(spill_folder()), math.inf if most is False else parse_bytes(most)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dask.utils import format_bytes
 
-from .backend import Backend
+from .backend import INLINE, Backend
 from .choice import running_on
 from .placement import MATRIX, place
 from .resources import (
@@ -43,7 +43,9 @@ class Room(NamedTuple):
         if not backend.is_cluster:
             if needed <= (memory := backend.memory() + freed):
                 return cls(needed, 0.0, None)
-            own = Capacity(memory, KEPT_WHEN_SPILLING * memory, 0.0, spill_room())
+            # What the calling thread makes, as within a task, is beyond any worker's reach.
+            disk = 0.0 if backend is INLINE else spill_room()
+            own = Capacity(memory, KEPT_WHEN_SPILLING * memory, 0.0, disk)
             return cls._dealt([own], backend.n_threads, needed, 0.0)
         room = cls._dealt(
             workers := backend.measure(), backend.n_threads, needed, freed

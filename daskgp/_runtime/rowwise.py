@@ -13,7 +13,7 @@ from .backend import INLINE, Backend
 from .graph import Ref
 from .lazy import LazyGraph
 
-_TASK_ROWS = 16_384  # Tasks no longer than this keep the progress bar moving.
+_TASK_FLOPS = 2e10  # Tasks no longer than this keep the progress bar moving.
 
 
 def map_rows(
@@ -22,18 +22,19 @@ def map_rows(
     shape: tuple[int, ...],
     *arrays: Any,
     backend: Backend = INLINE,
+    flops: float = 0.0,
 ) -> Any:
     """Return ``function(*arrays)``, which makes an array of ``shape`` from each row.
 
-    ``backend`` shares the rows of NumPy arrays. Dask arrays have the same chunks of
-    whole rows, whose sizes may be unknown.
+    ``backend`` shares the ``flops`` for NumPy arrays. Dask arrays have the same chunks
+    of whole rows, whose sizes may be unknown.
     """
     if not isinstance(arrays[0], np.ndarray):
         return _map_blocks(name, function, shape, *arrays)
     if backend is INLINE:
         return function(*arrays)
     graph, n = backend.graph(), len(arrays[0])
-    count = min(max(2 * graph.n_threads, math.ceil(n / _TASK_ROWS)), n)
+    count = min(max(2 * graph.n_threads, math.ceil(flops / _TASK_FLOPS)), n)
     shared, parts = graph.share(function), []
     for i, batch in enumerate(
         zip(*(np.array_split(a, count) for a in arrays), strict=True)

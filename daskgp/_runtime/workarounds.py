@@ -1,6 +1,7 @@
 """Every change that we make to a process as a whole, or to a cluster's scheduler.
 
-Each says what it works around, and each is undone when its last user leaves.
+Each says what it works around, and each is undone when its last user leaves, except the
+hooks for a fork, which change only the child.
 """
 
 import asyncio
@@ -375,10 +376,8 @@ class _Guard:
                 w.executing for w in paused
             )
             now = [(w.address, w.nbytes, w.memory.spilled) for w in paused]
-            still, last = (
-                still + 1 if paused and not is_busy and now == last else 0,
-                now,
-            )
+            still = still + 1 if paused and not is_busy and now == last else 0
+            last = now
             if still >= _STALL_TICKS:
                 stuck = self._ours(task for w in paused for task in w.processing)
                 scheduler.transitions(

@@ -181,11 +181,9 @@ class Directory:
                 for node, tail in enumerate(tails):
                     taken = tail[claimed[used[node][tail]] != r]
                     keys = used[node][taken]
-                    holders[keys], slots[keys], claimed[keys] = (
-                        node,
-                        servers[node] + taken,
-                        r,
-                    )
+                    holders[keys] = node
+                    slots[keys] = servers[node] + taken
+                    claimed[keys] = r
             routes["push", r] = self._route(used, active, holders, slots, sizes)
         routes[TO_SERVERS] = self._route(self._keys_at, None, holders, slots, sizes)
         return routes

@@ -146,10 +146,8 @@ class Scaling:
         return known, rows, deflation
 
     def _deflation(self, w: Array, proximal: Array) -> Deflation:
-        keys, values = (
-            np.append(self._outliers.keys, self.n_features),
-            self._outliers.values,
-        )
+        keys = np.append(self._outliers.keys, self.n_features)
+        values = self._outliers.values
         values = values / np.sqrt(self.seen.weight)
         A, ones = np.ldexp(values[:, :-1], -exponents(self._units, keys)), values[:, -1]
         t, centre = A[:, -1].copy(), look_up(keys, self.centred_keys, self.centre)

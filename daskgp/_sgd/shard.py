@@ -72,10 +72,8 @@ class Shard:
         deflation: Deflation | None,
     ) -> Shard:
         """Return the state at the starting point."""
-        per_gram, per_diagonal = (
-            reciprocal(gram),
-            reciprocal(_apply(np.add, gram, ridge)),
-        )
+        per_gram = reciprocal(gram)
+        per_diagonal = reciprocal(_apply(np.add, gram, ridge))
         slope, damping = (_apply(np.multiply, v, per_gram) for v in (gradient, ridge))
         return Shard(
             w, gradient, ridge, per_gram, per_diagonal, slope, damping, deflation

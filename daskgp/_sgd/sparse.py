@@ -90,10 +90,8 @@ def _renumber(columns: Array, n_features: int) -> tuple[Array, Array]:
     before = np.zeros(len(used) + 1, np.int32)
     columns = columns.view("u4")
     _mark(columns, used, before)
-    keys, positions = (
-        fresh(int(before[-1]) + 1, np.int32),
-        fresh(len(columns), np.int32),
-    )
+    keys = fresh(int(before[-1]) + 1, np.int32)
+    positions = fresh(len(columns), np.int32)
     _rank(columns, used, before, keys, positions)
     keys[-1] = n_features
     return keys, positions
@@ -212,10 +210,8 @@ def _descend(
                 smoothness += x * x * table[j, 1]
                 own = max(own, x * x * table[j, 1] * table[j, 3])
             # No step may carry a row's prediction past its goal.
-            errors[r - first], limits[r - first] = (
-                error,
-                1.0 / max(1.0, smoothness + own),
-            )
+            errors[r - first] = error
+            limits[r - first] = 1.0 / max(1.0, smoothness + own)
         for r in range(first, stop):
             error, limit = errors[r - first], limits[r - first]
             for k in _span(starts, rows[r]):

@@ -25,11 +25,9 @@ class StepSize:
     """The step of each epoch, under a ``learning_rate``."""
 
     def __init__(self, options: Options, safe: float, first_loss: float) -> None:
-        self._schedule, self._safe, self._first_loss = (
-            options.learning_rate,
-            safe,
-            first_loss,
-        )
+        self._schedule = options.learning_rate
+        self._safe = safe
+        self._first_loss = first_loss
         self.eta = self._first = options.eta0 or safe
 
     def review(self, search: ConjugateGradients, n_epochs: int) -> None:

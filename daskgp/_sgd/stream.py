@@ -73,10 +73,8 @@ class Stream:
             before.n_rows, before.weight, (filled * mean)[chosen], past_variance[chosen]
         )
         if centres:
-            self._squares[chosen], self._counts[chosen] = (
-                past_variance[chosen],
-                before.weight,
-            )
+            self._squares[chosen] = past_variance[chosen]
+            self._counts[chosen] = before.weight
 
     def _count(self, old: Array, new: Array) -> Array:
         """Return the weight of the earlier rows that held each key."""

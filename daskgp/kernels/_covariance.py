@@ -21,6 +21,8 @@ _CACHED_ENTRIES = 2**24  # The most values of a user's kernel and its gradient t
 class Covariance:
     """A kernel at fixed hyperparameters. Its values never change, so tasks can share it."""
 
+    is_cached = False
+
     def __init__(self, root: Node) -> None:
         self._root = root
         self.roles: tuple[Role, ...] = root.roles
@@ -174,6 +176,8 @@ class Covariance:
 
 class _CachedCovariance(Covariance):
     """Calls a user's kernel once for k(X) and its gradient, if k(X) comes in one tile."""
+
+    is_cached = True
 
     def __init__(self, root: Node, X: Array) -> None:
         super().__init__(root)

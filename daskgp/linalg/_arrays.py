@@ -7,8 +7,8 @@ lazy import dask.array as da
 
 from .._common.typing import Array
 from .._runtime import LazyGraph, Ref
+from . import _cholesky
 from . import _tiles as tiles
-from ._cholesky import cholesky as factorise
 from ._layout import arrange, cut
 from ._schur import BATCH
 from ._substitution import backward, forward
@@ -56,8 +56,9 @@ def cholesky(a: Any, lower: bool = False, *, block_size: int | None = None) -> d
     a = _square(a, block_size)
     graph = LazyGraph()
     A = graph.blocks(a if lower else a.T)
-    triangle = Triangle(graph, a.chunks[0], {})
-    factorise(triangle, lambda i, j: graph.inner(tiles.copy, A[i, j], "F"))
+    triangle, _ = _cholesky.cholesky(
+        graph, a.chunks[0], lambda i, j: graph.inner(tiles.copy, A[i, j], "F")
+    )
     return triangle.to_dask() if lower else triangle.to_dask().T
 
 

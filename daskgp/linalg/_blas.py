@@ -1,4 +1,4 @@
-"""Dense operations on one tile. The only module that calls BLAS and LAPACK.
+"""Dense operations on one tile. Tiles reach BLAS and LAPACK only through here.
 
 SciPy's wrappers hold the GIL, so these call the same routines through the function
 pointers that SciPy publishes for Cython. Operands may be row- or column-major views.

@@ -1,11 +1,11 @@
 """The Cholesky factorisation, as a graph over tiles."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .._runtime import Ref, identity
+from .._runtime import Graph, Ref, identity
 from . import _tiles as tiles
 from ._layout import panels
 from ._substitution import forward
@@ -14,9 +14,12 @@ from ._triangle import Tiles, Triangle
 
 
 def cholesky(
-    triangle: Triangle, source: Callable[[int, int], Ref], memory: float = math.inf
-) -> list[Ref]:
-    """Fill in the Cholesky factor of A, and return each diagonal tile's log det.
+    graph: Graph,
+    b: Sequence[int],
+    source: Callable[[int, int], Ref],
+    memory: float = math.inf,
+) -> tuple[Triangle, list[Ref]]:
+    """Return the factor of A in tiles of ``b`` rows, and each diagonal tile's log det.
 
     ``source(i, j)`` is an inner call that makes the column-major tile A[i, j], and
     ``memory`` the bytes of tiles that a worker keeps, if it spills the rest.
@@ -25,12 +28,8 @@ def cholesky(
         L[j, j] = chol(A[j, j] - sum_k L[j, k] L[j, k]^T)
         L[i, j] = (A[i, j] - sum_k L[i, k] L[j, k]^T) L[j, j]^-T
     """
-    graph, L, b, owner = (
-        triangle.graph,
-        triangle.L,
-        triangle.sizes,
-        triangle.layout.owner,
-    )
+    triangle = Triangle(graph, b, {})
+    L, owner = triangle.L, triangle.layout.owner
     log_dets: list[Ref] = []
     sent: Tiles = {}
 
@@ -41,7 +40,7 @@ def cholesky(
         A = distributed_sum(graph, label, source(j, j), step, terms, target, shape, "F")
         cost = b[j] ** 2 * (sum(b[:j]) + b[j] / 3)
         L[j, j] = graph.task(
-            ("cholesky", j), tiles.factorise, A, owner=target, cost=cost
+            ("cholesky", j), tiles.cholesky, A, owner=target, cost=cost
         )
         log_dets.append(
             graph.task(("logdet", j), tiles.log_determinant, L[j, j], owner=target)
@@ -75,7 +74,7 @@ def cholesky(
                 below(i, j, gate)
             if i <= panel.stop:  # The critical path goes ahead of the rest.
                 diagonal(i)
-    return log_dets
+    return triangle, log_dets
 
 
 def append_row(
@@ -86,12 +85,10 @@ def append_row(
     The new tiles are the solution of L X = A[:, last], so only they travel. They join
     the row above if both fit in ``most`` rows, so that tiles stay large.
     """
-    graph, L, b, layout = (
-        triangle.graph,
-        dict(triangle.L),
-        triangle.sizes,
-        triangle.layout,
-    )
+    graph = triangle.graph
+    L = dict(triangle.L)
+    b = triangle.sizes
+    layout = triangle.layout
     last = len(b)
     X = forward(triangle, lambda j: graph.inner(np.transpose, source(last, j)), size)
     i = last - (b[-1] + size <= most)
@@ -99,7 +96,7 @@ def append_row(
     A = chain(
         graph, ("syrk", last), source(last, last), tiles.subtract_gram, terms, owner
     )
-    corner = graph.task(("cholesky", last), tiles.factorise, A, owner=owner)
+    corner = graph.task(("cholesky", last), tiles.cholesky, A, owner=owner)
     log_det = graph.task(("logdet", last), tiles.log_determinant, corner, owner=owner)
     row = [graph.inner(np.transpose, tile) for tile in X.values()] + [corner]
     if i < last:

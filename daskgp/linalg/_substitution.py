@@ -40,12 +40,10 @@ def forward(
 
         X[i] = L[i, i]^-1 (B[i] - sum_{k<i} L[i, k] X[k])
     """
-    graph, L, b, owner = (
-        triangle.graph,
-        triangle.L,
-        triangle.sizes,
-        triangle.layout.owner,
-    )
+    graph = triangle.graph
+    L = triangle.L
+    b = triangle.sizes
+    owner = triangle.layout.owner
     X: dict[int, Ref] = {}
     for i in range(first, len(b)):
         terms = [Term((L[i, k], X[k]), owner(i, k), i - k) for k in X]
@@ -68,12 +66,10 @@ def backward(
 
     X[i] = L[i, i]^-T (B[i] - sum_{k>i} L[k, i]^T X[k])
     """
-    graph, L, b, owner = (
-        triangle.graph,
-        triangle.L,
-        triangle.sizes,
-        triangle.layout.owner,
-    )
+    graph = triangle.graph
+    L = triangle.L
+    b = triangle.sizes
+    owner = triangle.layout.owner
     X: dict[int, Ref] = {}
     for i in sorted(B, reverse=True):
         terms = [Term((L[k, i], X[k]), owner(k, i), k - i) for k in X]

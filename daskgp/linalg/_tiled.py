@@ -41,9 +41,9 @@ class TiledSolver:
         """Return the factor, in n^3 / 3 flops."""
         n = len(matrix.X)
         backend, sizes = arrange(n, self.block_size)
-        triangle = Triangle(backend.graph(), sizes, {})
-        source, inputs = _source(matrix, triangle.graph, triangle.rows, {})
-        log_dets = cholesky(triangle, source, kept_by_each(backend, factor_bytes(n)))
+        graph, memory = backend.graph(), kept_by_each(backend, factor_bytes(n))
+        source, inputs = _source(matrix, graph, slices(sizes), {})
+        triangle, log_dets = cholesky(graph, sizes, source, memory)
         return TiledFactor(self, backend, matrix.X, triangle, inputs, log_dets)
 
     def for_subsets(self) -> TiledSolver:

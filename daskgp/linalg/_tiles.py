@@ -89,7 +89,7 @@ def lower_column_squares(M: Array) -> Array:
     return _upper_row_squares(np.require(M.T, requirements=["C", "A", "W"]))
 
 
-def add_diagonal(A: Array, diagonal: Array) -> Array:
+def add_diagonal(A: Array, diagonal: Array | float) -> Array:
     """Return A + diag(diagonal), for a column-major A."""
     A.T.reshape(-1)[:: len(A) + 1] += diagonal
     return A
@@ -126,7 +126,7 @@ def join_columns(left: Array | None, right: Array | None) -> Array | None:
     return None if left is None or right is None else np.hstack([left, right])
 
 
-def factorise(A: Array | None) -> Array | None:
+def cholesky(A: Array | None) -> Array | None:
     """Return the Cholesky factor of a diagonal tile. Its upper part is undefined."""
     if A is not None:
         try:

@@ -236,3 +236,10 @@ def test_dot_products_are_right_for_one_row_or_feature(m, n, d):
     close(covariance.multiply(A, B, v[:, None])[:, 0], kernel(A, B) @ v, 1e-14)
     scaled = Covariance.of(C(2.0) * kernel, A).contract(A, B, W.__getitem__)
     close(scaled, 2 * np.array([np.sum(W * kernel(A, B)), 2 * 0.49 * W.sum()]), 1e-14)
+
+
+def test_a_users_kernel_is_called_once_for_each_point_of_a_one_tile_search():
+    Counted.calls.clear()
+    model = GP(Counted(), alpha=0.1, init="kernel", max_iter=2, block_size=700)
+    model.fit(*table(700))
+    assert sum(Counted.calls) <= 2 * len(model.history_)

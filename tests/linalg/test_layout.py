@@ -16,22 +16,21 @@ from daskgp._runtime.graph import DaskGraph
 from daskgp.linalg import _tiles as tiles
 from daskgp.linalg._cholesky import cholesky
 from daskgp.linalg._inverse import contraction
-from daskgp.linalg._layout import Layout
+from daskgp.linalg._layout import Layout, slices
 from daskgp.linalg._substitution import backward, forward
-from daskgp.linalg._triangle import Triangle
 from tests.conftest import local_cluster
 from tests.support import ard, assert_same_model, close, pair, table
 
 
 def factorised(graph, n_owners, sizes, A=None, memory=np.inf):
     graph.n_owners = graph.n_threads = n_owners
-    triangle = Triangle(graph, sizes, {})
-    rows = triangle.rows
-    A = np.eye(sum(sizes)) if A is None else A
-    cholesky(
-        triangle, lambda i, j: graph.inner(tiles.copy, A[rows[i], rows[j]], "F"), memory
-    )
-    return triangle
+    A, rows = np.eye(sum(sizes)) if A is None else A, slices(sizes)
+    return cholesky(
+        graph,
+        sizes,
+        lambda i, j: graph.inner(tiles.copy, A[rows[i], rows[j]], "F"),
+        memory,
+    )[0]
 
 
 @given(

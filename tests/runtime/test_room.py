@@ -239,3 +239,14 @@ def test_tiles_too_large_for_a_worker_are_refused(on_cluster, monkeypatch):
     with pytest.raises(MemoryError, match="Lower block_size"):
         fixed(1500).fit(*table(3000))
     assert fixed(500).fit(*table(3000)).L_.numblocks == (6, 6)
+
+
+def test_many_small_factors_spill_or_are_refused(little_memory):
+    def fit(n, n_targets):
+        X, Y = table(n, targets=n_targets)
+        noise = np.linspace(0.1, 1, Y.size).reshape(Y.shape)
+        return fixed().fit(X, Y, noise_variance=noise)
+
+    assert fit(800, 8)._posterior.factors[0].factor().backend.is_cluster
+    with pytest.raises(MemoryError, match="600 rows"):
+        fit(600, 20)
