@@ -51,7 +51,8 @@ def environment(extras):
     if extras and not stamp.exists():
         print(f"Installing daskgp[{extras}] into {folder}", flush=True)
         uv = python, "-m", "uv", "pip", "install", "--quiet", "--system-certs"
-        run(*uv, "--python", python, "--editable", f".[{extras}]")
+        # Without bytecode, every worker process would compile its libraries anew.
+        run(*uv, "--compile-bytecode", "--python", python, "--editable", f".[{extras}]")
         stamp.touch()
     return python
 

@@ -88,9 +88,11 @@ def as_frame(data: Any) -> Any:
 
 def _column(column: nw.Series[Any], where: str) -> Array:
     """Return a column of any library as NumPy's numbers, with NaN for its nulls."""
-    values = column.to_numpy()
     if column.dtype.is_nested():
         raise ValueError(f"{where} holds lists or structs. Give each number a column.")
+    if column.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type.
+        column = column.cast(nw.Float64)
+    values = column.to_numpy()
     _require_numbers(values.dtype, values, where)
     if column.null_count():  # Arrow gives a null category another category's value.
         values = np.where(column.is_null().to_numpy(), np.nan, values)
@@ -102,6 +104,8 @@ def _as_array(data: Any, name: str) -> tuple[Any, Sequence[Any] | None]:
     if _is_plain_pandas(data):
         return data.to_numpy(np.float64), getattr(data, "columns", None)
     if isinstance(frame := as_frame(data), nw.Series):
+        if frame.dtype == nw.Array:  # Rows of equal length, such as embeddings.
+            return _as_array(np.array(list(frame.to_numpy())), name)
         return _column(frame, name), None
     if frame is not None and (labels := frame.columns):
         columns = [_column(c, _where(name, c.name)) for c in frame.iter_columns()]

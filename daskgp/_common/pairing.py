@@ -4,7 +4,9 @@ import itertools
 from typing import Any
 
 import dask
+import dask.threaded
 import numpy as np
+from dask.base import get_scheduler
 from narwhals.dependencies import get_polars, is_polars_lazyframe
 lazy import pandas as pd
 
@@ -24,6 +26,16 @@ def is_lazy_table(data: Any) -> bool:
     return is_lazy(data) and is_pandas(data)
 
 
+def dask_scheduler() -> Any:
+    """Return the scheduler that Dask has been told to use, if any."""
+    try:
+        return get_scheduler()
+    except RuntimeError as error:
+        if "asynchronous" not in str(error):
+            raise
+        return dask.threaded.get  # We are on a client's event loop, which waits for us.
+
+
 def materialise(**named: Any) -> tuple[Any, ...]:
     """Return data whose rows go together, in memory and fit to be paired by position.
 
@@ -36,7 +48,8 @@ def materialise(**named: Any) -> tuple[Any, ...]:
         named.update(zip(plans, get_polars().collect_all(plans.values()), strict=True))
     for is_due in (is_lazy_table, is_lazy):  # Dask warns if the two share a call.
         if due := {k: d for k, d in named.items() if is_due(d)}:
-            named.update(zip(due, dask.compute(*due.values()), strict=True))
+            values = dask.compute(*due.values(), scheduler=dask_scheduler())
+            named.update(zip(due, values, strict=True))
     require_same_order({k: d.index for k, d in named.items() if is_pandas(d)})
     return tuple(named.values())
 

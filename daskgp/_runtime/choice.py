@@ -8,10 +8,10 @@ from typing import Any
 import dask
 import dask.local
 import dask.threaded
-from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 lazy from distributed import Client
 
+from .._common.pairing import dask_scheduler
 from .backend import INLINE, Backend, Local
 from .resources import running_worker
 from .workarounds import callers_blas_threads, inherited_clients
@@ -27,13 +27,7 @@ def running_on(backend: Backend) -> Token[Backend | None]:
 
 def _scheduler() -> tuple[Any, Client | None]:
     """Return Dask's local scheduler if it has been set, and the client if it can serve."""
-    try:
-        get = get_scheduler()
-    except RuntimeError as error:
-        if "asynchronous" not in str(error):
-            raise
-        # We are on the client's event loop, which has to wait for us.
-        return None, None
+    get = dask_scheduler()
     if not isinstance(client := getattr(get, "__self__", None), Client):
         return get, None
     return None, None if client in inherited_clients else client

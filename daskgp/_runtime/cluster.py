@@ -9,7 +9,8 @@ import tempfile
 import threading
 import uuid
 import weakref
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from pkgutil import resolve_name
 from typing import Any, ClassVar
@@ -26,9 +27,10 @@ from .progress import is_reporting, track
 from .resources import (
     KEPT_WHEN_SPILLING,
     Capacity,
+    Usage,
     free_disk,
     spill_folder,
-    worker_capacity,
+    worker_usage,
 )
 from .workarounds import VERSION, dask_settings, guard_scheduler, inherited_clients
 
@@ -81,12 +83,18 @@ class Cluster(Backend):
         return _ClusterGraph(self)
 
     def measure(self) -> list[Capacity]:
-        hosts = {w["local_directory"]: w["host"] for w in self._workers.values()}
+        folders = [worker["local_directory"] for worker in self._workers.values()]
         found = self.client.run(
-            worker_capacity, hosts, workers=self.addresses, on_error="ignore"
+            worker_usage, folders, workers=self.addresses, on_error="ignore"
         )
+        n_sharing = defaultdict[str, Counter[Hashable]](Counter)
+        usages = [
+            (self._workers[a]["host"], Usage(*usage)) for a, usage in found.items()
+        ]
+        for host, usage in usages:
+            n_sharing[host].update(list(usage.free))
         # An adaptive cluster starts with no workers.
-        return [Capacity(*c) for c in found.values()] or super().measure()
+        return [u.capacity(n_sharing[host]) for host, u in usages] or super().measure()
 
     def memory(self) -> float:
         # Tiles are dealt evenly, so the smallest worker counts for all.
@@ -187,7 +195,7 @@ class _ClusterGraph(DaskGraph):
             future = self._backend.client.submit(
                 identity,
                 value,
-                key=f"input-{uuid.uuid4().hex}",
+                key=f"daskgp-input-{uuid.uuid4().hex}",
                 workers=self._backend.address(owner),
                 allow_other_workers=bool(self._backend.addresses),
             )

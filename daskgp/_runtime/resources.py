@@ -5,10 +5,11 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+lazy import resource
 
 import dask
 import psutil
@@ -23,7 +24,11 @@ TASK_TILES = 10  # The most that a running task holds.
 TASK_BYTES = 8 * TASK_TILES  # For each entry of a tile.
 SMALLEST_TILE = 128  # Rows. With fewer, scheduling would take all the time.
 # A fresh worker grows to about this as it imports our libraries and compiles our loops.
-_WARM_WORKER = 320 * 2**20
+_WARM_WORKER = 260 * 2**20
+_THREAD_ADDRESSES = (
+    104 * 2**20
+)  # A stack of 8 MiB, a malloc arena of 64 and BLAS's buffer.
+_TERMINATE = "distributed.worker.memory.terminate"
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # The files of limits and of usage, and the prefix of totals in memory.stat.
 _CGROUP_V1 = ["memory.limit_in_bytes"], "memory.usage_in_bytes", "total_"
@@ -38,41 +43,56 @@ def running_worker() -> Any:
         return None
 
 
-def _free_in_cgroups() -> Iterator[int]:
+def _free_in_cgroups() -> Iterator[tuple[Hashable, float]]:
     """Yield what is left under each limit of our control group, and of those above it."""
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, controllers, name = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
         limits, usage, total = _CGROUP_V1 if controllers else _CGROUP_V2
+        reclaimable = f"{total}active_file ", f"{total}inactive_file "
         for level in (own := Path(name.lstrip("/")), *own.parents):
             group = _CGROUPS / controllers / level
             for limit in limits:
                 # A container sees only some of the levels, and "max" is no number.
                 with suppress(OSError, ValueError):
-                    free = int((group / limit).read_text()) - int(
-                        (group / usage).read_text()
-                    )
+                    most, used = (int((group / f).read_text()) for f in (limit, usage))
                     lines = (group / "memory.stat").read_text().splitlines()
-                    # Reclaimable.
-                    cache = (f"{total}active_file ", f"{total}inactive_file ")
-                    yield free + sum(
-                        int(s.split()[1]) for s in lines if s.startswith(cache)
+                    cache = sum(
+                        int(s.split()[1]) for s in lines if s.startswith(reclaimable)
                     )
+                    # The inode names a group alike in every container.
+                    yield (group.stat().st_ino, limit), most - used + cache
+
+
+def _ulimit(kind: str) -> float:
+    if sys.platform != "linux":
+        return math.inf
+    limit = resource.getrlimit(getattr(resource, kind))[0]
+    return math.inf if limit == resource.RLIM_INFINITY else limit
+
+
+def _free_by_limit() -> dict[Hashable, float]:
+    """Return the bytes left under each limit. Processes that share one name it alike."""
+    process = psutil.Process()
+    used = process.memory_info()
+    free = {"host": psutil.virtual_memory().available, **dict(_free_in_cgroups())}
+    for kind, taken in ("RLIMIT_AS", used.vms), ("RLIMIT_RSS", used.rss):
+        free[process.pid, kind] = _ulimit(kind) - taken
+    return free
 
 
 def free_memory() -> float:
     """Return the bytes that this process can take, under every limit that binds it."""
-    process = psutil.Process()
-    used = process.memory_info()
-    free = [psutil.virtual_memory().available, *_free_in_cgroups()]
-    if sys.platform == "linux":
-        for kind, taken in (psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_RSS, used.rss):
-            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
-                free.append(limit - taken)
-    if (worker := running_worker()) and worker.memory_manager.memory_limit:
-        free.append(worker.memory_manager.memory_limit - used.rss)
-    return max(min(free), 0)
+    free = min(_free_by_limit().values())
+    if (worker := running_worker()) and (limit := worker.memory_manager.memory_limit):
+        free = min(free, limit - psutil.Process().memory_info().rss)
+    return max(free, 0)
+
+
+def thread_memory(n_threads: int) -> float:
+    """Return what new threads take of the free memory: nothing, but under ``ulimit -v``."""
+    return n_threads * _THREAD_ADDRESSES * math.isfinite(_ulimit("RLIMIT_AS"))
 
 
 def require_memory(needed: float, work: str, remedy: str) -> None:
@@ -123,34 +143,49 @@ class Capacity(NamedTuple):
     disk: float
 
 
-def worker_capacity(hosts: dict[str, str], dask_worker: Any) -> Capacity:
-    """Measure a worker, given the host of every worker by its local directory."""
+class Usage(NamedTuple):
+    """What a worker reports, in bytes."""
+
+    free: dict[Hashable, float]  # By limit.
+    resident: float
+    held: float
+    stop: float  # The resident size at which it pauses or is killed.
+    target: float  # The size at which it spills,
+    counts_process: bool  # which is of the whole process, or else of its results alone.
+    disk: float
+
+    def capacity(self, n_sharing: Mapping[Hashable, int]) -> Capacity:
+        """Return the worker's capacity, given how many workers are under each limit."""
+        share = min(free / n_sharing[limit] for limit, free in self.free.items())
+        unmanaged = max(self.resident - self.held, _WARM_WORKER)
+        memory = max(min(self.stop, self.resident + share) - unmanaged, 0)
+        kept = max(self.target - unmanaged * self.counts_process, 0)
+        if kept >= memory:  # It would never spill.
+            return Capacity(memory, KEPT_AT_MOST * memory, self.held, 0.0)
+        return Capacity(memory, kept, self.held, self.disk)
+
+
+def worker_usage(folders: list[str], dask_worker: Any) -> Usage:
+    """Measure a worker, given every worker's local directory."""
     manager, own = dask_worker.memory_manager, dask_worker.local_directory
     in_memory, on_disk = getattr(dask_worker.data, "spilled_total", (0, 0))
-    held = dask_worker.state.nbytes - in_memory
-    resident = psutil.Process().memory_info().rss
-    unmanaged = max(resident - held, _WARM_WORKER)
-    on_host = free_memory() / list(hosts.values()).count(hosts[own]) + resident
-
-    # A worker stops at its pause fraction, and failing that its nanny kills it.
     limit = manager.memory_limit or math.inf
-    stop = manager.memory_pause_fraction or dask.config.get(
-        "distributed.worker.memory.terminate"
-    )
-    memory = max(min(limit * (stop or 1.0), on_host) - unmanaged, 0)
-    target = limit * (
-        manager.memory_target_fraction or manager.memory_spill_fraction or math.inf
-    )
-    # Without a spill fraction it weighs its results alone, and not the whole process.
-    kept = max(target - (unmanaged if manager.memory_spill_fraction else 0), 0)
-    # It would never spill.
-    if kept >= memory or not hasattr(dask_worker.data, "evict"):
-        return Capacity(memory, KEPT_AT_MOST * memory, held, 0.0)
-
+    stop = manager.memory_pause_fraction or dask.config.get(_TERMINATE) or 1.0
+    target = manager.memory_target_fraction or manager.memory_spill_fraction
     # Directories have unique names, so those in sight on one device share its space.
     device = os.stat(own).st_dev
-    sharing = sum(os.path.isdir(d) and os.stat(d).st_dev == device for d in hosts)
+    sharing = sum(os.path.isdir(d) and os.stat(d).st_dev == device for d in folders)
     most = (
         math.inf if manager.max_spill is False else max(manager.max_spill - on_disk, 0)
     )
-    return Capacity(memory, kept, held, min(free_disk(own) / sharing, most))
+    return Usage(
+        free=_free_by_limit(),
+        resident=psutil.Process().memory_info().rss,
+        held=dask_worker.state.nbytes - in_memory,
+        stop=limit * stop,
+        target=limit * target
+        if target and hasattr(dask_worker.data, "evict")
+        else math.inf,
+        counts_process=bool(manager.memory_spill_fraction),
+        disk=min(free_disk(own) / sharing, most),
+    )

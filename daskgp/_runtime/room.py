@@ -19,9 +19,11 @@ from .resources import (
     TASK_BYTES,
     Capacity,
     spill_room,
+    thread_memory,
 )
 lazy from .cluster import Spilling
 
+_SPILLING_THREADS = 6  # That a scheduler and its worker start for themselves.
 _RELEASE_SECONDS = 0.5  # For the release of results to reach their workers.
 
 _reserved = ContextVar("daskgp_reserved", default=0.0)
@@ -41,8 +43,10 @@ class Room(NamedTuple):
         ``freed`` bytes of earlier results will go first.
         """
         if not backend.is_cluster:
-            if needed <= (memory := backend.memory() + freed):
+            memory = backend.memory() + freed - thread_memory(backend.n_threads)
+            if needed <= memory:
                 return cls(needed, 0.0, None)
+            memory = max(memory - thread_memory(_SPILLING_THREADS), 0)
             # What the calling thread makes, as within a task, is beyond any worker's reach.
             disk = 0.0 if backend is INLINE else spill_room()
             own = Capacity(memory, KEPT_WHEN_SPILLING * memory, 0.0, disk)

@@ -324,16 +324,20 @@ class _Guard:
         The keys do not tell, once Dask has fused a lazy result with its user's tasks.
         """
         tasks = [task for task in tasks if task.run_spec is not None]
+        names_us: dict[
+            str, bool
+        ] = {}  # Pickling is slow, so one task speaks for its kind.
         for task in tasks:
             if task not in self._is_ours:
-                is_free = (
+                kind = (
+                    task.prefix.name if isinstance(task.key, str) else task.group.name
+                )
+                if kind not in names_us:
+                    text = dumps(task.run_spec, buffer_callback=lambda _: None)
+                    names_us[kind] = bool(_NAMES_US.search(text))
+                self._is_ours[task] = names_us[kind] and (
                     task.loose_restrictions
                     or self.scheduler.valid_workers(task) is None
-                )
-                self._is_ours[task] = is_free and bool(
-                    _NAMES_US.search(
-                        dumps(task.run_spec, buffer_callback=lambda _: None)
-                    )
                 )
         return [task for task in tasks if self._is_ours[task]]
 

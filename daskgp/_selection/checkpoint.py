@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,12 +51,15 @@ class Checkpoint:
         """Keep other fits from the file. The system frees the lock of one that is killed."""
         path = self._path.with_name(f".{self._path.name}.lock")
         try:
-            held = filelock.FileLock(path, blocking=False).acquire()
+            held: Any = filelock.FileLock(path, blocking=False).acquire()
         except filelock.Timeout:
             raise ValueError(
                 f"Another fit is using the checkpoint {self._path}. Give each fit its own "
                 "path, and use none under cross-validation."
             ) from None
+        except OSError as error:
+            self._warn_once(error)
+            held = nullcontext()
         with held:
             try:
                 yield self
@@ -118,10 +121,13 @@ class Checkpoint:
                     shutil.copymode(self._path, draft)
                 draft.replace(self._path)
         except OSError as error:
-            if not self._has_warned:
-                self._has_warned = True
-                warn(
-                    f"The checkpoint {self._path} could not be written ({error}). The fit "
-                    "goes on, and tries again after each step.",
-                    RuntimeWarning,
-                )
+            self._warn_once(error)
+
+    def _warn_once(self, error: OSError) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"The checkpoint {self._path} could not be written ({error}). The fit "
+                "goes on, and tries again after each step.",
+                RuntimeWarning,
+            )

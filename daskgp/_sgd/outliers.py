@@ -7,7 +7,6 @@ Which rows are chosen affects only the conditioning: the objective stays the sam
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -16,7 +15,7 @@ from .._common.typing import Array
 from .._common.warnings import warn
 from .._runtime.workarounds import one_blas_thread
 from .block import SAMPLE_ROWS, Table
-from .loops import dot, look_up
+from .loops import dot, look_up, union
 from .partitions import Partitions, Rows, join
 from .records import Model
 from .seen import Seen
@@ -26,6 +25,9 @@ from .units import exponents
 _DOMINANT = 5.0
 _SHOWN = 8  # The values that show a column's scale. With fewer, it gets the widest.
 _MAX_WORK = 1e9  # Operations to factor the outliers. More of them stay among the rows.
+# Sparse outliers fill in. Their factor may have this many entries for each stored value,
+# or else so few that it takes milliseconds.
+_FILL_IN, _SMALL_FACTOR = 4, 100_000
 # Times an outlier. Hundreds of such rows are more than epochs can see past.
 _HIDING = 1e3
 
@@ -103,29 +105,43 @@ def _factor(table: Table) -> Table:
         return Table(table.keys, np.linalg.qr(table.values, mode="r"))
 
 
-def _chosen(rows: Rows, ordinary: _Ordinary, n_known: int) -> Array:
-    is_chosen = ordinary.outlying(rows)
-    X = rows.X[is_chosen]
-    width = X.shape[1] if isinstance(X, np.ndarray) else len(np.unique(X.indices))
-    height = X.shape[0] + n_known
-    return is_chosen & (height * width * min(height, width) < _MAX_WORK)
+def _survey(rows: Rows, ordinary: _Ordinary) -> tuple[int, Array, bool]:
+    """Return the number of outliers, their keys, and whether they hide the other rows."""
+    X = rows.X[ordinary.outlying(rows)]
+    used = np.arange(X.shape[1]) if isinstance(X, np.ndarray) else np.unique(X.indices)
+    hide = X.shape[0] > 0 and bool(ordinary.outlying(rows, _HIDING).any())
+    return X.shape[0], rows.keys[used], hide
 
 
-def _outliers(rows: Rows, ordinary: _Ordinary, n_known: int) -> tuple[Table, bool]:
-    """Return the chosen rows' factor, and whether outliers that stay hide the others."""
-    is_chosen = _chosen(rows, ordinary, n_known)
-    table = Table.of(rows.take(np.flatnonzero(is_chosen), True))
+def _are_worth_factoring(data: Partitions, ordinary: _Ordinary, known: Table) -> bool:
+    """Say whether there are new outliers, and few enough in all to factor densely."""
+    counts, keys, hide = zip(*data.fetch("survey", _survey, ordinary), strict=True)
+    height, width = len(known.values) + sum(counts), len(union(known.keys, *keys))
+    size = height * width
+    if (
+        size <= max(_SMALL_FACTOR, _FILL_IN * data.n_values)
+        and size * min(height, width) < _MAX_WORK
+    ):
+        return any(counts)
+    if any(hide):
+        warn(
+            "So many rows hold huge values that rounding hides the other rows, which may "
+            "be fitted poorly. Drop or mend the rows that hold sentinel values.",
+            ConvergenceWarning,
+        )
+    return False
+
+
+def _outliers(rows: Rows, ordinary: _Ordinary) -> Table:
+    table = Table.of(rows.take(np.flatnonzero(ordinary.outlying(rows)), True))
     values, root = table.values[:, :-1], np.sqrt(table.values[:, -1:])
-    factor = _factor(
-        Table(table.keys, np.hstack([root * values, root])[root[:, 0] > 0])
-    )
-    return factor, not is_chosen.any() and bool(ordinary.outlying(rows, _HIDING).any())
+    return _factor(Table(table.keys, np.hstack([root * values, root])[root[:, 0] > 0]))
 
 
-def _others(rows: Rows, *choice: Any) -> Rows:
-    is_chosen = _chosen(rows, *choice)
+def _others(rows: Rows, ordinary: _Ordinary) -> Rows:
+    is_outlier = ordinary.outlying(rows)
     return (
-        join(rows.take(np.flatnonzero(~is_chosen), True)) if is_chosen.any() else rows
+        join(rows.take(np.flatnonzero(~is_outlier), True)) if is_outlier.any() else rows
     )
 
 
@@ -159,20 +175,15 @@ def set_aside(
             again = data.with_table(seen.first)
             if len(seen.outliers.values) or ordinary.outlying(again.refs[-1]).any():
                 data, seen = again, Seen()
-    if not ordinary.may_occur(data, weight):
+    if not (
+        ordinary.may_occur(data, weight)
+        and _are_worth_factoring(data, ordinary, seen.outliers)
+    ):
         return data, seen, first
-    choice = ordinary, len(seen.outliers.values)
-    factors, hidden = zip(*data.fetch("outliers", _outliers, *choice), strict=True)
-    if any(hidden):
-        warn(
-            "So many rows hold huge values that rounding hides the other rows, which may "
-            "be fitted poorly. Drop or mend the rows that hold sentinel values.",
-            ConvergenceWarning,
-        )
-    found = Table.stack(*factors)
+    found = Table.stack(*data.fetch("outliers", _outliers, ordinary))
     if not len(found.values):
         return data, seen, first
-    others = data.map(_others, *choice)
+    others = data.map(_others, ordinary)
     if not any(own.target.weight for own in others.summaries):
         if not (model and seen.weight):
             return data, seen, first

@@ -164,3 +164,11 @@ def test_a_kernel_on_objects_gets_dates_as_dates(library):
     )
     model = GP(SameDay(), alpha=1e-6, optimizer=None).fit(dates, X[:, 1])
     close(model.predict(times), X[:, 1], 1e-5)
+
+
+def test_polars_rows_of_equal_length_and_wide_integers_are_numbers():
+    model = GP(ard(), optimizer=None)
+    expected = model.fit(X, y).alpha_
+    close(model.fit(pl.Series(X), y).alpha_, expected)
+    wide = pl.DataFrame(TABLE).with_columns(pl.col("b").cast(pl.Int128))
+    close(model.fit(wide, y).alpha_, expected)

@@ -92,6 +92,7 @@ def test_an_asynchronous_client_serves_other_threads_and_not_its_own():
             Client(workers, asynchronous=True),
         ):
             close(model.fit(X, y).predict(X, True), expected)
+            close(model.fit(da.from_array(X), y).predict(X, True), expected)
             assert not workers.scheduler.tasks
             await asyncio.to_thread(model.fit, X, y)
             assert workers.scheduler.tasks

@@ -218,6 +218,7 @@ def test_a_workers_own_use_and_its_spilling_rules_decide_what_fits():
         local_cluster(1, memory_limit="380MB") as workers,
         Client(workers) as client,
     ):
+        client.run(configure, 0, False)
         assert_refused(4000)
         assert plan(2000, 3).fits  # It stays in this process.
         client.run(configure, 100 * MB, False)
@@ -231,6 +232,20 @@ def test_a_workers_own_use_and_its_spilling_rules_decide_what_fits():
         for _ in range(2):  # The first model makes way for the second.
             model.fit(*table(4000))
         assert_refused(4000)  # But not for another.
+
+
+def test_a_worker_with_hardly_any_room_fits_or_refuses_and_never_hangs():
+    (X, y), queries = table(4000), table(5, seed=1)[0]
+    expected = fixed().fit(X, y).predict(queries, True)
+    with local_cluster(1, memory_limit="380MB") as workers, Client(workers):
+        try:
+            found = fixed(400).fit(X, y).predict(queries, True)
+        except MemoryError as error:  # Libraries take more room on some machines.
+            found = str(error)
+    if isinstance(found, str):
+        assert "memory" in found
+    else:
+        close(found, expected)
 
 
 def test_tiles_too_large_for_a_worker_are_refused(on_cluster, monkeypatch):
@@ -250,3 +265,10 @@ def test_many_small_factors_spill_or_are_refused(little_memory):
     assert fit(800, 8)._posterior.factors[0].factor().backend.is_cluster
     with pytest.raises(MemoryError, match="600 rows"):
         fit(600, 20)
+
+
+def test_workers_divide_only_the_limits_that_they_share():
+    free = {"host": 8000 * MB, "job": 3000 * MB, "own": 1000 * MB}
+    usage = resources.Usage(free, 300 * MB, 0, math.inf, math.inf, True, 0)
+    assert usage.capacity({"host": 4, "job": 2, "own": 1}).memory == 1000 * MB
+    assert usage.capacity({"host": 4, "job": 4, "own": 1}).memory == 750 * MB

@@ -189,3 +189,10 @@ def test_an_edited_checkpoint_is_refused_and_kept(tmp_path, field, value):
     with pytest.raises(ValueError, match="has been edited"):
         GP(checkpoint=path).fit(*sine())
     assert path.read_text() == text
+
+
+def test_a_lock_that_cannot_be_made_does_not_end_the_fit(tmp_path):
+    (tmp_path / ".search.json.lock").mkdir()
+    with pytest.warns(RuntimeWarning, match="could not be written"):
+        GP(checkpoint=tmp_path / "search.json").fit(*sine())
+    assert (tmp_path / "search.json").exists()

@@ -1,5 +1,7 @@
 """Rows of sentinels leave a fit or a stream at least squares on the same rows."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -129,3 +131,12 @@ def test_sentinels_and_units_give_the_same_model_on_a_cluster(cluster, container
     with cluster.as_current():
         remote = stream(X, y, 200, n_partitions=2, max_iter=2)
     assert_array_equal(remote.coef_, here.coef_)
+
+
+def test_many_sentinels_beside_one_hot_columns_keep_the_model_small():
+    r, n = np.random.default_rng(0), 40_000
+    numbers = np.where(r.random((n, 1)) < 0.02, -9999.0, r.normal(size=(n, 2)))
+    hot = scipy.sparse.csr_array((np.ones(n), (np.arange(n), r.integers(5000, size=n))))
+    X, y = scipy.sparse.hstack([hot, numbers], format="csr"), r.normal(size=n)
+    for model in fit(X, y, n_partitions=8, max_iter=2, tol=None), stream(X, y, 2000):
+        assert len(pickle.dumps(model)) < 1.5e6
