@@ -155,7 +155,7 @@ def as_features(X: Any, *, vectors: bool = True, min_rows: int = 1) -> Array:
     if vectors:
         return as_floats(X, "X", table=True, min_rows=min_rows)
     require_unmasked(X, "X")
-    if isinstance(frame := as_frame(X), nw.DataFrame):
+    if not is_pandas(X) and isinstance(frame := as_frame(X), nw.DataFrame):
         # Polars would give a date the type of the numbers beside it.
         is_numeric = all(dtype.is_numeric() for dtype in frame.schema.values())
         X = frame.to_numpy() if is_numeric else np.array(frame.rows(), dtype=object)

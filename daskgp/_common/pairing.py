@@ -13,12 +13,13 @@ lazy import pandas as pd
 
 def is_lazy(data: Any) -> bool:
     """Say whether the data is a Dask collection."""
-    return not isinstance(data, np.ndarray) and dask.is_dask_collection(data)
+    # Asking pandas for an attribute is slow, so its class is asked first.
+    return hasattr(type(data), "__dask_graph__") and dask.is_dask_collection(data)
 
 
 def is_pandas(data: Any) -> bool:
     """Say whether the data is a DataFrame or Series of pandas or Dask, with an index."""
-    return hasattr(data, "loc") and hasattr(type(data), "dtypes")
+    return hasattr(type(data), "dtypes") and hasattr(data, "loc")
 
 
 def is_lazy_table(data: Any) -> bool:

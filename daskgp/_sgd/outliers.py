@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .._common.jit import compiled
 from .._common.typing import Array
 from .._common.warnings import warn
 from .._runtime.workarounds import one_blas_thread
 from .block import SAMPLE_ROWS, Table
-from .loops import dot, look_up, union
+from .loops import dot, frozen, look_up, union
 from .partitions import Partitions, Rows, join
 from .records import Model
 from .seen import Seen
@@ -30,6 +31,13 @@ _MAX_WORK = 1e9  # Operations to factor the outliers. More of them stay among th
 _FILL_IN, _SMALL_FACTOR = 4, 100_000
 # Times an outlier. Hundreds of such rows are more than epochs can see past.
 _HIDING = 1e3
+
+
+@compiled()
+def _count_beyond(X: Array, centre: Array, limit: Array, counts: Array) -> None:
+    for i in range(len(X)):
+        for j in range(X.shape[1]):
+            counts[i] += abs(X[i, j] - centre[j]) > limit[j]
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,8 @@ class _Ordinary:
         limit *= times * np.sqrt(self.n_rows)
         counts = (np.abs(rows.y - centre[-1]) > limit[-1]).astype(int)
         if isinstance(X, np.ndarray):
-            return counts + (np.abs(X - centre[:-1]) > limit[:-1]).sum(axis=1) > 1
+            _count_beyond(frozen(X), centre, limit, counts)
+            return counts > 1
         entries = np.flatnonzero(np.abs(X.data - centre[X.indices]) > limit[X.indices])
         np.add.at(counts, np.searchsorted(X.indptr, entries, side="right") - 1, 1)
         return counts > 1
