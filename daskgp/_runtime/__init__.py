@@ -1,7 +1,7 @@
 """Running task graphs inline, on threads or on a cluster. No mathematics."""
 
 from .backend import INLINE, Backend
-from .choice import check_cluster, current_backend, running_on
+from .choice import check_cluster, current_backend
 from .graph import Graph, Ref, identity
 from .lazy import LazyGraph
 from .parallel import ParallelMap
@@ -20,6 +20,5 @@ __all__ = [
     "identity",
     "reporting",
     "require_memory",
-    "running_on",
     "stage",
 ]
