@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._common.typing import Array
-from .._runtime import require_memory
+from .._runtime import current_backend, require_memory
 from .._runtime.placement import ROWS, place
 from .._runtime.rowwise import map_rows, map_whole, with_known_rows
 from ..linalg import _blas as blas
@@ -50,7 +50,8 @@ class Prediction:
         self._stored: Array | None = None
         if isinstance(queries, np.ndarray) and len(data) and not mean_only:
             most = min(_STORED_COLUMNS, _STORED_ENTRIES / len(data))
-            if len(queries) * functional.size <= most:
+            is_few = len(queries) * functional.size <= most
+            if is_few and posterior.factors[0].factor().is_local:
                 self._stored = functional.by_query(queries, self._X)
 
     def mean(self) -> Any:
@@ -65,7 +66,7 @@ class Prediction:
         """Return the standard deviation, in the shape of the mean."""
         parts = []
         for cache in self.posterior.factors:
-            variance, R = self._variance(cache.factor()), self._trend_root(cache)
+            variance, R = self._variance(cache), self._trend_root(cache)
             parts.append(variance if R is None else variance + (R * R).sum(axis=2))
         parts = parts or [self.prior_variance()]
         function = partial(_std, self.posterior.data.y_scale, self._shape)
@@ -99,11 +100,20 @@ class Prediction:
             "variance", functional.diagonal, (functional.size,), self.queries
         )
 
-    def _variance(self, factor: Factor) -> Any:
-        if self._stored is None:
-            return factor.schur_diagonal(self.functional, self.queries)
-        V = factor.whiten(self._stored.T)
-        return self.functional.diagonal(self.queries, tiles.column_squares(V))
+    def _variance(self, cache: FactorCache) -> Any:
+        factor, functional, queries = cache.factor(), self.functional, self.queries
+        if self._stored is not None:
+            V = factor.whiten(self._stored.T)
+            return functional.diagonal(queries, tiles.column_squares(V))
+        if (
+            factor.is_local
+            or isinstance(queries, np.ndarray)
+            or current_backend().is_cluster
+        ):
+            return factor.schur_diagonal(functional, queries)
+        # The factor may not fit in this process, so lazy queries go to it.
+        function = partial(_schur_diagonal, cache, functional)
+        return map_rows("variance", function, (functional.size,), queries)
 
     def _covariance(self, factor: Factor) -> Any:
         if self._stored is None:
@@ -163,6 +173,10 @@ class _Expansion:
         if self.trend is not None and m:
             out += functional.basis(self.trend, queries) @ self.beta
         return (out * self.scale + self.constant).reshape(m, *self.shape)
+
+
+def _schur_diagonal(cache: FactorCache, functional: Value, queries: Array) -> Array:
+    return cache.factor().schur_diagonal(functional, queries)
 
 
 def _stacked(parts: Sequence[Any]) -> Any:

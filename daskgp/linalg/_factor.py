@@ -52,6 +52,10 @@ class Factor(Protocol):
     def log_determinant(self) -> float:
         """log det A."""
 
+    @property
+    def is_local(self) -> bool:
+        """Whether it is in this process's memory, so that arrays need not travel to it."""
+
     def is_alive(self) -> bool:
         """Say whether the factor can still be used. It can be lost with a cluster."""
 

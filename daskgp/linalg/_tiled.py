@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from .._runtime import Backend, Graph, LazyGraph, Ref, current_backend
 from .._runtime.placement import NARROW_SOLVE, SOLVE, VECTOR_SOLVE, Work, place
 from .._runtime.resources import SMALL
 from .._runtime.room import kept_by_each
-from .._runtime.rowwise import map_rows, with_row_chunks
+from .._runtime.rowwise import with_row_chunks
 from . import _inverse as inverse
 from . import _schur as schur
 from . import _tiles as tiles
@@ -87,6 +86,7 @@ class TiledFactor:
         if math.isnan(self.log_determinant):
             raise np.linalg.LinAlgError("The matrix is not positive definite.")
         self.solver, self.backend, self.X = solver, backend, X
+        self.is_local = not backend.is_cluster
         self.L, self.n = dict(zip(triangle.L, kept, strict=True)), sum(triangle.sizes)
         self.sizes, self.layout = triangle.sizes, triangle.layout
         self.rows, self.inputs = triangle.rows, inputs if backend.is_cluster else {}
@@ -123,7 +123,7 @@ class TiledFactor:
     def _substitute(self, B: Array, work: Work, is_whole: bool) -> Array:
         """Return L^-1 B or, if ``is_whole``, L^-T L^-1 B."""
         width = B.shape[1]
-        if width == 1 and not self.backend.is_cluster:
+        if width == 1 and self.is_local:
             x = np.array(B[:, 0], dtype=np.float64)
             backend = place(VECTOR_SOLVE, self.n)
             for transpose in (False, True)[: 1 + is_whole]:
@@ -170,10 +170,6 @@ class TiledFactor:
                 batches = schur.diagonal(triangle, self.X, border, jobs)
                 parts += triangle.graph.run(batches)[0]
             return np.concatenate(parts)
-        if self.backend.is_cluster and not current_backend().is_cluster:
-            # The factor may not fit in this process, so the queries go to it.
-            function = partial(self.schur_diagonal, border)
-            return map_rows("variance", function, (border.size,), queries)
         triangle, jobs = self._batched(border, queries)
         parts = schur.diagonal(triangle, self.X, border, jobs)
         blocks = {(q, 0): part for q, part in enumerate(parts)}
@@ -214,7 +210,7 @@ class TiledFactor:
         if n > 2 * self.n:  # Starting afresh costs about the same, and tiles better.
             return None
         growth = factor_bytes(n) - factor_bytes(self.n)
-        if not self.backend.is_cluster and (
+        if self.is_local and (
             arrange(n, block_size)[0].is_cluster
             or (growth > SMALL and growth > self.backend.memory())
         ):

@@ -18,6 +18,8 @@ def like(queries, values):
 
 
 class DenseFactor:
+    is_local = True
+
     def __init__(self, matrix):
         A = symmetric(matrix.block(matrix.X)) + np.diag(matrix.diagonal)
         self.X, self.L = matrix.X, cholesky(A, lower=True)

@@ -90,8 +90,10 @@ def test_tiles_outlive_a_kill_a_restart_and_the_client(own_cluster, expected):
     own_cluster.wait_for_workers(2)
     own_cluster.restart()
     close(model.predict(QUERIES, return_std=True), expected)
-    own_cluster.close()
     with dask.config.set(scheduler="threads"):
+        lazy = model.predict(da.from_array(QUERIES), return_std=True)
+        own_cluster.close()
+        close(dask.compute(*lazy), expected)
         close(model.predict(QUERIES, return_std=True), expected)
 
 
