@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dposv
 
+from .._common.jit import compiled
 from .._common.typing import Array
 from ..kernels._nodes import Role
 from .objective import Objective, Point, Space, Step
@@ -26,6 +27,7 @@ _LARGEST_RADIUS = 3.0
 _MOST_STRETCH = 3.0
 _SMALLEST_RADIUS = 1e-7
 _MOST_RETREATS = 12
+_SWEEPS = 50  # Of coordinate ascent. They cost about as much as a few solves.
 # The kernel is nearly linear in exp(power * theta) where theta has little effect.
 _POWERS = {Role.AMPLITUDE: 1.0, Role.NOISE: 1.0, Role.LENGTH: -2.0}
 
@@ -84,12 +86,26 @@ def _corrected(H: Array, pairs: Sequence[tuple[Array, Array]]) -> Array:
     return B
 
 
+@compiled()
+def _coordinate_ascent(B: Array, g: Array, low: Array, high: Array) -> Array:
+    """Return a d near the best. One sweep can put any number of entries on a wall."""
+    d, slope = np.zeros(len(g)), g.copy()
+    for _ in range(_SWEEPS):
+        for i in range(len(g)):
+            best = min(max(d[i] + slope[i] / B[i, i], low[i]), high[i])
+            move, d[i] = best - d[i], best
+            if move != 0:
+                for j in range(len(g)):
+                    slope[j] -= move * B[i, j]
+    return d
+
+
 def _maximise_quadratic(B: Array, g: Array, low: Array, high: Array) -> Array:
     """Return the d in [low, high] that maximises g.d - d.B.d / 2, by active sets."""
     # A slight ridge settles directions that have no curvature at all.
     B = B + np.diag(1e-10 * B.diagonal() + 1e-40)
-    d, slope = np.zeros(len(g)), g
-    free = np.where(g > 0, high > 0, low < 0)
+    d = _coordinate_ascent(B, g, low, high)
+    slope, free = g - B @ d, (low < d) & (d < high)
     for _ in range(4 * len(g) + 4):
         if len(i := free.nonzero()[0]):
             move = dposv(B[i[:, None], i], slope[i])[1]
