@@ -159,7 +159,7 @@ def _learn(
 ) -> Fit:
     """Maximise the likelihood. The best point's factor becomes the posterior's."""
     kernel, covariance = hyperparameters.template, hyperparameters.covariance
-    space = Space.of(kernel, covariance.roles, settings.log_prior)
+    space = Space.of(kernel, start.theta, covariance.roles, settings.log_prior)
     if settings.n_restarts_optimizer:
         space.require_finite()
     check_prior(space, start.theta, kernel)

@@ -75,7 +75,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         The search stops when it expects to gain less than this many nats. "auto" is
         at most 1e-5 up to 1,000 rows, and above that n / 25,000, up to 1.
     warm_start : bool, default=False
-        Start from ``kernel_``, if there is one.
+        Start from ``kernel_``, if there is one, and elsewhere only if that is poor.
     checkpoint : path, optional
         A file that records the search, and from which a later fit resumes.
     block_size : int or "auto", default="auto"

@@ -36,13 +36,17 @@ def log_uniform(r, low, high, size=None):
 
 
 def noisy(r, signal, low=0.02, high=0.5):
-    return signal + log_uniform(r, low, high) * signal.std() * r.normal(size=len(signal))
+    return signal + log_uniform(r, low, high) * signal.std() * r.normal(
+        size=len(signal)
+    )
 
 
 def surface(r, X, lengths):
     """Return a random smooth function with these length scales."""
     frequencies = r.normal(size=(X.shape[1], 30)) / np.reshape(lengths, (-1, 1))
-    return standardise(np.cos(X @ frequencies + r.uniform(0, 7, 30)) @ r.normal(size=30))
+    return standardise(
+        np.cos(X @ frequencies + r.uniform(0, 7, 30)) @ r.normal(size=30)
+    )
 
 
 def times(r, n):
@@ -72,7 +76,9 @@ def fine_signal(r, n):
 def two_scales(r, n):
     X = r.uniform(size=(n, d := r.integers(1, 3)))
     fine = surface(r, X, r.uniform(1, 3) * n ** (-1 / d))
-    return Problem(X, noisy(r, surface(r, X, 0.5) + r.uniform(0.1, 1) * fine, 0.01, 0.1))
+    return Problem(
+        X, noisy(r, surface(r, X, 0.5) + r.uniform(0.1, 1) * fine, 0.01, 0.1)
+    )
 
 
 def seasons(r, n):

@@ -63,7 +63,9 @@ def best_of_restarts(r, problem, count):
     kernel = problem.kernel or AutoMatern(1.0, extent, 0.1, length_scale_bounds=bounds)
     ends = []
     for _ in range(count):
-        start = kernel.clone_with_theta(random_start(r, problem, kernel, spacing, extent))
+        start = kernel.clone_with_theta(
+            random_start(r, problem, kernel, spacing, extent)
+        )
         with suppress(np.linalg.LinAlgError):
             model = fit(problem, start, init="kernel", tol=0.01, max_iter=100)
             ends.append(model.log_marginal_likelihood_value_)
@@ -96,12 +98,19 @@ def main():
         threadpool_limits(1),
         dask.config.set(scheduler="synchronous"),
     ):
-        kinds, lost, seconds = map(np.array, zip(*measure(parser.parse_args())))
+        rows = list(measure(parser.parse_args()))
+    kinds, lost, seconds = map(np.array, zip(*rows, strict=True))
     groups = {kind: kinds == kind for kind in kinds} | {"all": kinds == kinds}
     print_table(
         ["Kind", "Problems", f"Within {NEAR} nats", "Most lost", "CPU seconds"],
         [
-            [kind, own.sum(), sum(lost[own] <= NEAR), lost[own].max(), sum(seconds[own])]
+            [
+                kind,
+                own.sum(),
+                sum(lost[own] <= NEAR),
+                lost[own].max(),
+                sum(seconds[own]),
+            ]
             for kind, own in groups.items()
         ],
     )

@@ -91,12 +91,14 @@ class Data:
         """X in column-major order. Making it would take most of a one-row prediction."""
         return np.asfortranarray(self.X)
 
-    def scales(self) -> Scales:
-        """Return the scales of X, and of what the trend leaves of Y."""
+    def residuals(self) -> Array:
+        """Return what the trend leaves of Y."""
         residuals = _residuals(self.Y, self.basis)
-        if residuals is None:
-            residuals = np.sqrt(_ROUNDING) * self.Y
-        return data_scales(self.X, residuals, self.noise)
+        return np.sqrt(_ROUNDING) * self.Y if residuals is None else residuals
+
+    def scales(self) -> Scales:
+        """Return the scales of X and of the residuals."""
+        return data_scales(self.X, self.residuals(), self.noise)
 
     def groups(self) -> list[slice]:
         """Return the targets that have each column of ``noise``, and so share a factor."""

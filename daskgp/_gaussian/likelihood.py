@@ -36,10 +36,6 @@ class Likelihood:
         return self.data.X
 
     @property
-    def Y(self) -> Array:
-        return self.data.Y
-
-    @property
     def covariance(self) -> Covariance:
         return self.hyperparameters.covariance
 

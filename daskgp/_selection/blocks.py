@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._common.typing import Array
-from .._runtime import ParallelMap, stage
+from .._runtime import INLINE, ParallelMap, stage
 from .._runtime.placement import STARTS, place
 from ..kernels._scales import is_vectors, mean_and_std
-from .objective import Likelihood, Record, Space, Step
+from .objective import Likelihood, Point, Record, Space, Step
 from .optimizer import optimise
 
 FIRST_ROWS = 256  # The first level's blocks have between half of this and all of it.
@@ -32,7 +32,7 @@ def local_blocks(coordinates: Array, depth: int) -> list[Array]:
     for _ in range(depth):
         halves: list[Array] = []
         for rows in blocks:
-            points = coordinates[rows] - coordinates[rows].mean(axis=0)
+            points = coordinates[rows] - np.median(coordinates[rows], axis=0)
             axis = np.linalg.eigh(points.T @ points)[1][:, -1]
             position = points @ (axis * np.sign(axis[np.abs(axis).argmax()]))
             halves += np.array_split(rows[np.argsort(position, kind="stable")], 2)
@@ -40,17 +40,15 @@ def local_blocks(coordinates: Array, depth: int) -> list[Array]:
     return blocks
 
 
-def _coordinates(likelihood: Likelihood, theta: Array) -> Array:
-    """Return the rows in units of the kernel's length scales, as far as known."""
-    if not is_vectors(likelihood.X):
-        return np.arange(float(len(likelihood.X)))[
-            :, None
-        ]  # No geometry: keep the order.
-    precision = likelihood.covariance.at(theta).precision()
-    if np.any(precision):
-        return likelihood.X * np.sqrt(precision)
-    std = mean_and_std(likelihood.X)[1]
-    return likelihood.X / np.where(std > 0, std, 1.0)
+def blocks_under(likelihood: Likelihood, theta: Array, depth: int) -> list[Array]:
+    """Return blocks that are local in units of theta's length scales, as far as known."""
+    X = likelihood.X
+    if not (depth and is_vectors(X)):  # No geometry: keep the order.
+        return np.array_split(np.arange(len(X)), 2**depth)
+    if np.any(precision := likelihood.covariance.at(theta).precision()):
+        return local_blocks(X * np.sqrt(precision), depth)
+    std = mean_and_std(X)[1]
+    return local_blocks(X / np.where(std > 0, std, 1.0), depth)
 
 
 @dataclass(frozen=True)
@@ -68,10 +66,25 @@ class _Known:
         return self.H
 
 
-def _local_block(block: Likelihood, theta: Array) -> _Known | None:
-    point = block(theta)
-    if point is None:
-        return None
+@dataclass(frozen=True)
+class _Total:
+    parts: list[Point]
+
+    @property
+    def value(self) -> float:
+        return sum(part.value for part in self.parts)
+
+    def gradient(self) -> Array:
+        return np.sum([part.gradient() for part in self.parts], axis=0)
+
+    def curvature(self) -> Array:
+        return np.sum([part.curvature() for part in self.parts], axis=0)
+
+
+def _local_block(block: Likelihood, theta: Array, is_inline: bool) -> Point | None:
+    """Derivatives can wait until they are needed, unless the point must leave a task."""
+    if (point := block(theta)) is None or is_inline:
+        return point
     return _Known(point.value, point.gradient(), point.curvature())
 
 
@@ -83,16 +96,13 @@ def _local_climb(
     metric: Array | None,
 ) -> list[Step]:
     """Maximise the sum over blocks that are local under ``metric``, or else ``start``."""
-    coordinates = _coordinates(likelihood, start if metric is None else metric)
-    blocks = [likelihood.subset(rows) for rows in local_blocks(coordinates, depth)]
-    each = ParallelMap(place(STARTS, len(coordinates)), blocks)
+    rows = blocks_under(likelihood, start if metric is None else metric, depth)
+    backend = place(STARTS, len(likelihood.X))
+    each = ParallelMap(backend, [*map(likelihood.subset, rows)])
 
-    def objective(theta: Array) -> _Known | None:
-        parts = each(_local_block, theta)
-        if any(part is None for part in parts):
-            return None
-        value, g, H = (sum(getattr(p, f) for p in parts) for f in ("value", "g", "H"))
-        return _Known(value, np.asarray(g), np.asarray(H))
+    def objective(theta: Array) -> Point | None:
+        parts = each(_local_block, theta, backend is INLINE)
+        return _Total(parts) if all(parts) else None
 
     return optimise(objective, [start], space, _LEVEL_ITERATIONS, _TOL)
 
@@ -123,22 +133,18 @@ def _survivors(ends: list[Step], n: int, most: int) -> list[Array]:
 
 
 def climb_blocks(
-    likelihood: Likelihood,
-    starts: list[Array],
-    metric: Array,
-    space: Space,
-    record: Record,
+    likelihood: Likelihood, starts: list[Array], space: Space, record: Record
 ) -> list[Array]:
     """Return the most promising optima of the last level, the best first.
 
-    All starts climb the first level, on blocks that are local under ``metric``. Fewer
-    go on as the levels get dearer. Data too small for a level gives the starts back.
+    All starts climb the first level, on the blocks of the first of them. Fewer go on as
+    the levels get dearer. Data too small for a level gives the starts back.
     """
     n = len(likelihood.X)
     for level, depth in enumerate(_depths(n)):
         rows = math.ceil(n / 2**depth)
         stage(f"Start: local blocks of {rows:,} rows")
-        arguments = likelihood, depth, space, metric if level == 0 else None
+        arguments = likelihood, depth, space, starts[0] if level == 0 else None
         if len(starts) > 1 and n <= _ROWS_PER_START * len(starts):
             climbs = ParallelMap(place(STARTS, n), starts)(_local_climb, *arguments)
         else:

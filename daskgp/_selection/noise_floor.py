@@ -45,7 +45,9 @@ class NoiseFloor:
     def of(cls, likelihood: Likelihood, space: Space) -> Self | None:
         """Return None if there are no copies, or there is no noise to learn."""
         is_noise = space.has(Role.NOISE)
-        rows = without_copies(likelihood.X, likelihood.Y) if is_noise.any() else None
+        rows = (
+            without_copies(likelihood.X, likelihood.data.Y) if is_noise.any() else None
+        )
         if rows is None:
             return None
         # Too little noise harms the queries that repeat a training row, which are about

@@ -27,6 +27,18 @@ class Point(Protocol):
 type Objective = Callable[[Array], Point | None]
 
 
+class Observations(Protocol):
+    """The targets, their known noise, and what any trend leaves of them."""
+
+    @property
+    def Y(self) -> Array: ...
+
+    @property
+    def noise(self) -> Array: ...
+
+    def residuals(self) -> Array: ...
+
+
 class Likelihood(Protocol):
     """An objective whose rows can be taken apart."""
 
@@ -34,7 +46,7 @@ class Likelihood(Protocol):
     def X(self) -> Array: ...
 
     @property
-    def Y(self) -> Array: ...
+    def data(self) -> Observations: ...
 
     @property
     def covariance(self) -> Covariance: ...
@@ -69,12 +81,13 @@ class Space:
     def of(
         cls,
         kernel: Kernel,
+        theta: Array,
         roles: tuple[Role, ...],
         log_prior: Callable[[Array], float] | None,
     ) -> Space:
-        """Return the space of a kernel's free hyperparameters."""
+        """Return the space of a kernel's free hyperparameters, which start at theta."""
         with np.errstate(all="ignore"):  # A lower bound of 0 is no bound.
-            (lower, upper), theta = kernel.bounds.T, kernel.theta
+            lower, upper = kernel.bounds.T
         if not (
             (lower <= upper).all() and np.isfinite(np.clip(theta, lower, upper)).all()
         ):

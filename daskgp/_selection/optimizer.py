@@ -5,6 +5,7 @@ region. The model's curvature is the average information, corrected by the lates
 changes of the gradient. There are few hyperparameters, so it is a dense matrix.
 """
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -128,35 +129,38 @@ def _maximise_quadratic(B: Array, g: Array, low: Array, high: Array) -> Array:
     return d
 
 
-def _propose(
-    B: Array, g: Array, theta: Array, space: Space, powers: Array, radius: float
-) -> tuple[Array, float, Array]:
-    """Return the next theta, the gain that the model expects, and the model's step.
+@compiled()
+def _box(
+    curvature: Array, powers: Array, below: Array, above: Array, radius: float
+) -> Array:
+    """Return rows of each entry's power, its limits in theta, and those in the model.
 
     A hyperparameter that is switched off (a huge length scale, a tiny variance) lies
     on a plateau in log space, where steps crawl or stop short. In u = exp(power theta)
     there is no plateau, so such entries move by a relative change of u instead.
     """
-    weak = (powers != 0) & (B.diagonal() < _WEAK)
-    down, up = np.full(len(g), -radius), np.full(len(g), radius)
-    power = np.where(weak, powers, 1.0)
-    if weak.any():
-        # Switching on may go as far as it takes to have an effect.
-        effect = np.minimum(
-            radius / np.sqrt(np.maximum(B.diagonal(), 1e-30)), 1e9 * radius
-        )
-        on = np.maximum(np.log1p(np.abs(power) * effect) / np.abs(power), 0.0)
-        down = np.where(weak & (power < 0), -on, down)
-        up = np.where(weak & (power > 0), on, up)
-    down, up = (
-        np.maximum(down, space.lower - theta),
-        np.minimum(up, space.upper - theta),
-    )
-    low = np.where(weak, np.expm1(power * down) / power, down)
-    high = np.where(weak, np.expm1(power * up) / power, up)
+    box = np.zeros((5, len(powers)))
+    for i in range(len(powers)):
+        power, down, up = powers[i] * (curvature[i] < _WEAK), -radius, radius
+        if power != 0:  # Switching on may go as far as it takes to have an effect.
+            effect = radius / math.sqrt(max(curvature[i], 1e-18))
+            on = math.log1p(abs(power) * effect) / power
+            down, up = (on, up) if power < 0 else (down, on)
+        low, high = down, up = max(down, below[i]), min(up, above[i])
+        if power != 0:
+            low, high = math.expm1(power * down) / power, math.expm1(power * up) / power
+        box[:, i] = power, down, up, low, high
+    return box
+
+
+def _propose(
+    B: Array, g: Array, theta: Array, space: Space, powers: Array, radius: float
+) -> tuple[Array, float, Array]:
+    """Return the next theta, the gain that the model expects, and the model's step."""
+    below, above = space.lower - theta, space.upper - theta
+    power, down, up, low, high = _box(B.diagonal().copy(), powers, below, above, radius)
     d = _maximise_quadratic(B, g, low, high)
-    move = d.copy()
-    move[weak] = np.log1p((power * d)[weak]) / power[weak]
+    move = np.divide(np.log1p(power * d), power, out=d.copy(), where=power != 0)
     # Land exactly on a bound that the step reaches.
     move = np.where(d <= low, down, np.where(d >= high, up, move))
     return space.clip(theta + move), float(g @ d - 0.5 * d @ B @ d), d
@@ -197,10 +201,8 @@ def ascend(
     ):
         if climb.gradient is None or climb.curvature is None:
             climb.n_iter += 1
-            climb.gradient, climb.curvature = (
-                climb.point.gradient(),
-                climb.point.curvature(),
-            )
+            climb.gradient = climb.point.gradient()
+            climb.curvature = climb.point.curvature()
         theta, g, H = climb.theta, climb.gradient, climb.curvature
         if not (np.isfinite(g).all() and np.isfinite(H).all()):
             break

@@ -68,3 +68,8 @@ class Problem:
     def objective(self) -> Objective:
         """The likelihood, plus any prior."""
         return with_prior(self.likelihood, self.space)
+
+    def guess(self, **changes: Any) -> Array:
+        """Return a theta that suits the data's scales, with these of them changed."""
+        scales = self.scales._replace(**changes)
+        return self.space.clip(self.likelihood.covariance.guess(scales))

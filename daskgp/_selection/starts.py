@@ -1,4 +1,4 @@
-"""Where the climbs on all the data begin: guesses and restarts, refined by cheap fits."""
+"""Where the climbs on all the data begin: a scan and restarts, refined by cheap fits."""
 
 from dataclasses import replace
 
@@ -11,28 +11,13 @@ from .noise_floor import NoiseFloor
 from .objective import Record
 from .optimizer import LOOSE, optimise
 from .problem import Problem
+from .scan import distinct, scan
 from .subsets import Subsets, subset_starts
 
-_LENGTH_FACTORS = (1.0, 0.2)  # Of the starts that the data suggests.
 _FEW_ROWS = 600  # Up to here every start is worth a climb on all the data.
 _FLOOR_ITERATIONS = 50
 # How far, in log, a random start near the data's scales may be from the guess.
 _RESTART_WIDTHS = {Role.AMPLITUDE: 2.0, Role.NOISE: 3.0, Role.LENGTH: 2.5}
-
-
-def guess(problem: Problem, length_factor: float = 1.0, robust: bool = False) -> Array:
-    """Return a theta that suits the data's scales."""
-    std = problem.scales.robust_std if robust else problem.scales.std
-    scales = problem.scales._replace(length_factor=length_factor, std=std)
-    return problem.space.clip(problem.likelihood.covariance.guess(scales))
-
-
-def _guesses(problem: Problem) -> list[Array]:
-    has_gaps = (problem.scales.robust_std < problem.scales.std).any()
-    kinds = (False, True) if has_gaps else (False,)
-    return [
-        guess(problem, factor, robust) for robust in kinds for factor in _LENGTH_FACTORS
-    ]
 
 
 def restarts(problem: Problem, near_data: bool = False) -> list[Array]:
@@ -40,15 +25,10 @@ def restarts(problem: Problem, near_data: bool = False) -> list[Array]:
     space, count = problem.space, problem.settings.n_restarts_optimizer
     low, high = space.lower, space.upper
     if near_data and count:
-        centre, width = guess(problem, 0.5), space.by_role(_RESTART_WIDTHS)
+        centre, width = problem.guess(length_factor=0.5), space.by_role(_RESTART_WIDTHS)
         low = np.where(width > 0, space.clip(centre - width), low)
         high = np.where(width > 0, space.clip(centre + width), high)
     return [problem.rng.uniform(low, high) for _ in range(count)]
-
-
-def _distinct(thetas: list[Array]) -> list[Array]:
-    unique = {theta.round(6).tobytes(): theta for theta in reversed(thetas)}
-    return list(unique.values())[::-1]
 
 
 def _noise_floor(problem: Problem) -> NoiseFloor | None:
@@ -62,7 +42,7 @@ def _without_copies(floor: NoiseFloor, starts: list[Array]) -> list[Array]:
     """Return optima on the distinct rows, at their full density, the best first."""
     likelihood, space = floor.distinct, floor.space
     if len(likelihood.X) > FIRST_ROWS:  # These fits are left out of the history.
-        return climb_blocks(likelihood, starts, starts[0], space, lambda *_: None)
+        return climb_blocks(likelihood, starts, space, lambda *_: None)
     climbs = (
         optimise(likelihood, [s], space, _FLOOR_ITERATIONS, LOOSE) for s in starts
     )
@@ -84,7 +64,7 @@ def settled(problem: Problem, theta: Array) -> Problem:
     """Replace any provisional noise floor with one that leaves theta within bounds."""
     if (floor := problem.provisional_floor) is None:
         return problem
-    estimate = _without_copies(floor, [theta, *_guesses(problem)])[0]
+    estimate = _without_copies(floor, [theta, *scan(problem, floor.distinct)])[0]
     return replace(problem, space=floor.under(estimate, theta), provisional_floor=None)
 
 
@@ -97,19 +77,22 @@ def choose_starts(
     """
     init, likelihood, space = problem.settings.init, problem.likelihood, problem.space
     own, is_small = space.clip(problem.start.theta), len(likelihood.X) <= _FEW_ROWS
-    if init == "kernel" or problem.start.is_warm:
-        problem, own = resumed(problem, own)
-        if found := restarts(problem):
-            found = climb_blocks(
-                likelihood, found, guess(problem), problem.space, record
-            )
-        return problem, [[theta] for theta in [own, *found[: None if is_small else 1]]]
-
-    starts = _distinct([own, *_guesses(problem), *restarts(problem, near_data=True)])
     if floor := _noise_floor(problem):
         likelihood = floor.distinct
+    is_warm, peaks = problem.start.is_warm, []
+    if init != "kernel" and not (is_warm and problem.settings.max_iter == 0):
+        peaks = scan(problem, likelihood, own if is_warm else None)
+    if not peaks:
+        problem, own = resumed(problem, own)
+        if found := restarts(problem):
+            found = climb_blocks(problem.likelihood, found, problem.space, record)
+        return problem, [[theta] for theta in [own, *found[: None if is_small else 1]]]
+
+    # The scan ignores any prior, which may allow little but the kernel's own values.
+    given = [own] if problem.start.is_chosen or is_warm or space.log_prior else []
+    starts = distinct([*peaks, *given, *restarts(problem, near_data=True)])
     if init in ("auto", "local"):
-        found = climb_blocks(likelihood, starts, guess(problem), space, record)
+        found = climb_blocks(likelihood, starts, space, record)
         if floor and len(likelihood.X) <= FIRST_ROWS:  # Too few rows for blocks.
             found = _without_copies(floor, found)
     else:
@@ -120,10 +103,8 @@ def choose_starts(
         is_small, problem = False, replace(problem, provisional_floor=floor)
     if floor:
         problem = replace(problem, space=floor.under(found[0]))
-        own, *found = map(problem.space.clip, [own, *found])
-    if problem.start.is_chosen:
-        # Small blocks can miss what the user knows, such as a long period.
-        found = _distinct(
-            [*found, np.where(space.has(Role.PERIOD), own, found[0]), own]
-        )
+    # Small blocks can lose a long period, and whatever else the user knows.
+    is_period = space.has(Role.PERIOD)
+    found += [np.where(is_period, theta, found[0]) for theta in (peaks[0], *given)]
+    found = distinct([*map(problem.space.clip, found + given)])
     return problem, [[theta] for theta in found] if is_small else [found]

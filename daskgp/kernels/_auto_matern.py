@@ -114,7 +114,7 @@ class AutoMatern(StationaryKernelMixin, Kernel):
                 varies, math.sqrt(varies.sum()), _RANGES["length_scale"][1]
             )
             self.length_scale = unit * factor
-        extent = np.column_stack([np.where(varies, scales.robust_std, 1.0), unit])
+        extent = np.column_stack([np.minimum(scales.extent, unit), unit])
         if np.size(self.length_scale) != len(unit):
             extent = np.sqrt((extent**2).sum(axis=0, keepdims=True))
         if self.length_scale_bounds is None:

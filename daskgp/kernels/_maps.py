@@ -34,8 +34,12 @@ class Columns:
     def scales(self, scales: Scales) -> Scales:
         """Return the data's scales in the new coordinates."""
         kept = list(self.positions)
-        return Scales(
-            self(scales.X), scales.std[kept], scales.robust_std[kept], *scales[3:]
+        return scales._replace(
+            X=self(scales.X),
+            std=scales.std[kept],
+            spacing=scales.spacing[kept],
+            extent=scales.extent[kept],
+            periods=scales.periods[kept],
         )
 
     def pull_precision(self, precision: Array | float) -> Array | float:
@@ -74,7 +78,9 @@ class Sphere:
         """Return the data's scales in the new coordinates."""
         points = self(scales.X)
         std = points.std(axis=0) * scales.std.any()
-        return Scales(points, std, std, *scales[3:])
+        degree = np.full(3, math.radians(self.radius))
+        spacing, extent = degree * scales.spacing.min(), degree * scales.extent.max()
+        return Scales(points, std, spacing, extent, degree * np.nan, *scales[5:])
 
     def pull_precision(self, precision: Array | float) -> Array | float:
         """Return a precision per square degree, as at the equator."""

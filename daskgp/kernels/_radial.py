@@ -82,13 +82,10 @@ class Radial(Leaf):
 
     def _guess_all(self, scales: Scales) -> list[float]:
         guess = self.params.copy()
-        std, own = scales.std, guess[self.n_shapes :]
-        # Typical pairs of points then lie about one length scale apart.
-        if len(own) > 1:
-            lengths = std * math.sqrt(np.count_nonzero(std))
-        else:
-            lengths = np.array([math.hypot(*std)])
-        own[:] = np.where(lengths > 0, scales.length_factor * lengths, own)
+        lengths, own = scales.lengths(), guess[self.n_shapes :]
+        if len(own) == 1:  # Their root mean square, over the features that vary.
+            lengths = np.array([math.hypot(*lengths)]) / max(sum(lengths > 0), 1) ** 0.5
+        own[:] = np.where(lengths > 0, lengths, own)
         return list(guess)
 
 
@@ -127,4 +124,5 @@ class Periodic(Radial):
         return 2.0 / self.params[0] ** 2
 
     def _guess_all(self, scales: Scales) -> list[float]:
-        return [1.0, self.params[1]]  # Only the user knows the period.
+        period = scales.periods[0]
+        return [1.0, period if period > 0 else self.params[1]]

@@ -11,15 +11,25 @@ _SAMPLE_ROWS = 256
 
 
 class Scales(NamedTuple):
-    """What the data suggests for the hyperparameters."""
+    """What the data suggests for the hyperparameters. Arrays have an entry a feature."""
 
     X: Array  # Some of the rows.
-    std: Array  # Each feature's standard deviation, and 0 where it has none.
-    robust_std: (
-        Array  # The same, or less where outliers or gaps make up nearly all of it.
-    )
+    std: Array  # 0 where a feature does not vary.
+    spacing: Array  # The median gap between its distinct values.
+    extent: Array  # Its range if every gap were that long, which no outlier stretches.
+    periods: Array  # NaN where none is known.
     variance: float  # The part of y's mean square that a kernel should explain.
-    length_factor: float = 1.0  # Length scales as a multiple of the usual guess.
+    rows: int
+    zoom: float = np.inf  # Length scales, in distances between neighbouring rows.
+    length_factor: float = 1.0  # Multiplies them at the end.
+
+    def lengths(self) -> Array:
+        """Return length scales, from two gaps up to the distance between typical rows."""
+        d = int(np.count_nonzero(self.std)) or 1
+        side = np.maximum(
+            self.zoom * self.extent / self.rows ** (1 / d), 2 * self.spacing
+        )
+        return self.length_factor * np.minimum(side, self.std * d**0.5)
 
 
 def is_vectors(X: Array) -> bool:
@@ -37,28 +47,25 @@ def mean_and_std(values: Array) -> tuple[Array, Array]:
     return values[0] + offsets.mean(axis=0) * unit, std * (std > _ROUNDING * size)
 
 
-def _robust_std(X: Array, std: Array) -> Array:
-    """Return the std that a column would have with its long gaps closed, if far less."""
-    if len(X) <= 10:
-        return std
-    gaps = np.diff(np.sort(X.T))
-    gaps[gaps <= _ROUNDING * np.abs(X).max(axis=0)[:, None]] = np.inf
+def spacing_and_extent(X: Array) -> tuple[Array, Array]:
+    """Return ``Scales.spacing`` and ``Scales.extent``, which are 1 if there are no gaps."""
+    values = np.sort(X.T)
+    gaps = np.diff(values, append=np.inf)
+    gaps[gaps <= _ROUNDING * np.abs(values)] = np.inf
     gaps.sort()
-    count, column = np.isfinite(gaps).sum(axis=1), np.arange(len(gaps))
-    median = (gaps[column, (count - 1) // 2] + gaps[column, count // 2]) / 2
-    closed = np.where(count < 10, np.inf, np.maximum(count, 1) * median / 2)
-    return np.where(closed < std / 20, closed, std)
+    count = np.isfinite(gaps).sum(axis=1)
+    spacing = np.where(count, gaps[np.arange(len(gaps)), (count - 1) // 2], 1.0)
+    return spacing, spacing * np.maximum(count, 1)
 
 
 def data_scales(X: Array, Y: Array, noise: Array) -> Scales:
     """Return the scales of X, and of the Y that a kernel must explain."""
-    std = robust_std = np.zeros(1)
-    if is_vectors(X):
-        std = mean_and_std(X)[1]
-        robust_std = _robust_std(X, std)
+    vectors = X if is_vectors(X) else np.zeros((1, 1))
+    std, (spacing, extent) = mean_and_std(vectors)[1], spacing_and_extent(vectors)
     squares, weights = Y * Y, None
     if np.ptp(noise) > 0 and (typical := np.median(squares)) > 0:
         # Noisy rows say little.
         weights = np.broadcast_to(1 / (noise + typical), Y.shape)
     variance = float(np.average(squares, weights=weights)) or 1.0
-    return Scales(X[:: -(-len(X) // _SAMPLE_ROWS)], std, robust_std, variance)
+    sample, periods = X[:: -(-len(X) // _SAMPLE_ROWS)], np.full(len(std), np.nan)
+    return Scales(sample, std, spacing, extent, periods, variance, len(X))
