@@ -19,7 +19,7 @@ from .._common.warnings import warn
 FORMAT = 2
 
 
-class Progress(NamedTuple):
+class SearchState(NamedTuple):
     """How far a search has come."""
 
     theta: Array
@@ -67,7 +67,7 @@ class Checkpoint:
                 with suppress(OSError):  # Windows keeps a file while it is open.
                     path.unlink()
 
-    def load(self, size: int) -> Progress | None:
+    def load(self, size: int) -> SearchState | None:
         """Return the saved progress of ``size`` hyperparameters, or None if there is none."""
         if not self._path.exists():
             return None
@@ -80,7 +80,7 @@ class Checkpoint:
             elif saved["fingerprint"] != self._fingerprint:
                 fault = "belongs to other data, or to another kernel or noise"
             else:
-                return self._progress(saved, size)
+                return self._state(saved, size)
         except ValueError, LookupError, TypeError:
             fault = "is not a daskgp checkpoint, or has been edited"
         raise ValueError(
@@ -89,7 +89,7 @@ class Checkpoint:
         )
 
     @staticmethod
-    def _progress(saved: dict[str, Any], size: int) -> Progress:
+    def _state(saved: dict[str, Any], size: int) -> SearchState:
         history = [
             {
                 "stage": str(step["stage"]),
@@ -104,12 +104,14 @@ class Checkpoint:
             raise ValueError
         # Format 1 did not record its starts, so any but the default are tried anew.
         starts = "local" if saved["daskgp_checkpoint"] == 1 else saved["starts"]
-        return Progress(_theta(saved["theta"], size), saved["n_iter"], history, starts)
+        return SearchState(
+            _theta(saved["theta"], size), saved["n_iter"], history, starts
+        )
 
-    def save(self, progress: Progress) -> None:
+    def save(self, state: SearchState) -> None:
         """Replace the file in one step, so that a kill leaves the old or the new."""
         header = {"daskgp_checkpoint": FORMAT, "fingerprint": self._fingerprint}
-        text = json.dumps(header | progress._asdict(), default=lambda a: a.tolist())
+        text = json.dumps(header | state._asdict(), default=lambda a: a.tolist())
         try:
             with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
                 draft = Path(folder) / self._path.name

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._runtime import stage
-from .checkpoint import Checkpoint, Progress
+from .checkpoint import Checkpoint, SearchState
 from .objective import Step
 from .optimizer import Climb
 
@@ -21,7 +21,7 @@ class History:
         self._n, self._checkpoint = n, checkpoint
         self._started, self._best = time.perf_counter(), -np.inf
 
-    def resume(self, saved: Progress) -> None:
+    def resume(self, saved: SearchState) -> None:
         """Take up a saved history, less its last point, which is evaluated again."""
         self.entries = saved.history[:-1]
         self._started -= saved.history[-1]["seconds"]
@@ -46,5 +46,5 @@ class History:
         stage(f"Search on all {self._n:,} rows, step {climb.n_iter + 1}")
         if self._checkpoint and climb.point.value >= self._best:
             self._best = climb.point.value
-            progress = Progress(climb.theta, climb.n_iter, self.entries, self.starts)
-            self._checkpoint.save(progress)
+            state = SearchState(climb.theta, climb.n_iter, self.entries, self.starts)
+            self._checkpoint.save(state)

@@ -7,7 +7,9 @@ import numpy as np
 
 from .._common.typing import Array
 from .._runtime import stage
-from .checkpoint import Checkpoint, Progress
+from ..kernels._nodes import Role
+from .blocks import FIRST_ROWS
+from .checkpoint import Checkpoint, SearchState
 from .history import History
 from .objective import Point, Step
 from .optimizer import LOOSE, Climb, ascend, begin
@@ -16,6 +18,9 @@ from .problem import Problem
 from .starts import choose_starts, restarts, resumed, settled
 
 _MOST_ITERATIONS = 500
+_SECOND_CLIMB_ROWS = 6000  # Up to here a second climb costs only seconds.
+_HOPELESS = 0.1  # Nats a row behind, from which a second climb is not worth trying.
+_OFF = 1.5  # In log, how far a length scale must pass twice its guess to count as off.
 # Squared standard errors within which a climb will end at a known optimum.
 _SAME_OPTIMUM = 4.0
 
@@ -47,7 +52,9 @@ def maximise(problem: Problem, checkpoint: Checkpoint | None) -> Optimum | None:
     return Optimum(point, best.theta, best.n_iter, best.converged, history.entries)
 
 
-def _search(problem: Problem, history: History, saved: Progress | None) -> Climb | None:
+def _search(
+    problem: Problem, history: History, saved: SearchState | None
+) -> Climb | None:
     settings, best = problem.settings, None
     tol = settings.tolerance(len(problem.likelihood.X))
     if saved:
@@ -67,6 +74,9 @@ def _search(problem: Problem, history: History, saved: Progress | None) -> Climb
         problem, best = _climb(problem, history, group, loose, best)
     if best is None:
         return None
+    is_local = settings.init in ("auto", "local") and not problem.start.is_warm
+    if is_local and settings.max_iter is None:
+        best = _with_ignored_features(problem, history, best, loose)
     if history.entries[-1]["likelihood"] != best.point.value:
         history.record_climb(best)
     if tol < loose or not best.converged:
@@ -128,6 +138,31 @@ def _continue(
     if is_held() and climb.n_iter < budget:
         return _continue(settled(problem, climb.theta), history, climb, tol, give_up)
     return problem
+
+
+def _with_ignored_features(
+    problem: Problem, history: History, best: Climb, tol: float
+) -> Climb:
+    """Climb again with the features that ``best`` ignores switched on, and return the higher.
+
+    A weak effect across all the rows can be invisible in each block, and leaving its
+    feature out is then a local optimum.
+    """
+    n = len(problem.likelihood.X)
+    if not FIRST_ROWS < n <= _SECOND_CLIMB_ROWS:
+        return best
+    on = problem.guess(length_factor=2.0)
+    is_off = problem.space.has(Role.LENGTH) & (best.theta > on + _OFF)
+    if not is_off.any():
+        return best
+    climb = begin(problem.objective, [np.where(is_off, on, best.theta)], problem.space)
+    if climb is None or climb.point.value < best.point.value - _HOPELESS * n:
+        return best
+    history.record_climb(climb)
+    _continue(
+        problem, history, climb, tol, lambda theta: (theta > on + _OFF)[is_off].all()
+    )
+    return climb if climb.point.value > best.point.value else best
 
 
 def _delegate(

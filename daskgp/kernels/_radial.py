@@ -112,7 +112,7 @@ class RationalQuadratic(Radial):
     slopes_loop = staticmethod(loops.rational_slopes)
 
 
-class Periodic(Radial):
+class ExpSineSquared(Radial):
     """k = exp(-2 sin^2(pi r) / l^2), with r in periods."""
 
     n_shapes = 1

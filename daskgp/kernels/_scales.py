@@ -8,6 +8,7 @@ from .._common.typing import Array
 
 _ROUNDING = 8 * np.finfo(np.float64).eps
 _SAMPLE_ROWS = 256
+_LARGEST = 1e145  # A std whose longest length scale, 1e5 times as much, has a square.
 
 
 class Scales(NamedTuple):
@@ -62,6 +63,11 @@ def data_scales(X: Array, Y: Array, noise: Array) -> Scales:
     """Return the scales of X, and of the Y that a kernel must explain."""
     vectors = X if is_vectors(X) else np.zeros((1, 1))
     std, (spacing, extent) = mean_and_std(vectors)[1], spacing_and_extent(vectors)
+    if not (std < _LARGEST).all():
+        raise ValueError(
+            f"Feature {np.argmin(std < _LARGEST)} of X has values so large that their "
+            "squares overflow. Drop the rows that hold a fill value, or rescale it."
+        )
     squares, weights = Y * Y, None
     if np.ptp(noise) > 0 and (typical := np.median(squares)) > 0:
         # Noisy rows say little.

@@ -58,7 +58,7 @@ def translate(kernel: stock.Kernel, d: int) -> Node:
             return radial.RationalQuadratic(*own, [Role.SHAPE, Role.LENGTH])
         case stock.ExpSineSquared if np.size(kernel.length_scale) == 1:
             own = _parameters(kernel, "length_scale", "periodicity")
-            return radial.Periodic(*own, [Role.SHAPE, Role.PERIOD])
+            return radial.ExpSineSquared(*own, [Role.SHAPE, Role.PERIOD])
         case stock.PairwiseKernel:
             return Pairwise(kernel)
     if type(kernel) is AutoMatern:

@@ -158,3 +158,11 @@ def test_features_that_matter_only_together_are_found_among_many(seed):
     X = r.uniform(-1, 1, (220, 25))
     y = X[:, 0] * X[:, 1] + X[:, 2] * X[:, 3] + 0.02 * r.normal(size=220)
     assert GP().fit(X[:160], y[:160]).score(X[160:], y[160:]) > 0.95
+
+
+@pytest.mark.parametrize("fill", [1e300, -1.7e308])
+def test_a_fill_value_that_overflows_is_refused_by_feature(fill):
+    X = np.random.default_rng(0).uniform(size=(50, 3))
+    X[3, 1] = fill
+    with pytest.raises(ValueError, match=r"Feature 1 .* fill value"):
+        GP().fit(X, X[:, 0])

@@ -400,3 +400,21 @@ def test_repeats_that_disagree_are_not_copies():
     Y = np.array([[5.0], [6.0], [5.0], [6.0], [7.0], [5.0]])
     assert list(without_copies(X, Y)) == [0, 1, 3, 4, 5]
     assert without_copies(X[1:], Y[1:]) is None
+
+
+def test_a_second_climb_wins_back_a_feature_that_the_start_ignored(monkeypatch):
+    r = np.random.default_rng(0)
+    x, z = (axis.ravel() for axis in np.meshgrid(*[np.linspace(0, 1, 18)] * 2))
+    X = np.column_stack([x, z])
+    # With no slope in z, ignoring it is a local optimum.
+    y = np.sin(6 * x) + 0.3 * np.cos(2 * np.pi * z) + 0.2 * r.normal(size=len(X))
+    best = GP().fit(X, y).log_marginal_likelihood_value_
+    start = np.log([1.0, 0.4, 1e4, 0.2])
+    monkeypatch.setattr(
+        "daskgp._selection.search.choose_starts",
+        lambda problem, _: (problem, [[start]]),
+    )
+    assert GP(max_iter=100).fit(X, y).log_marginal_likelihood_value_ < best - 50
+    model = GP().fit(X, y)
+    assert model.log_marginal_likelihood_value_ == pytest.approx(best, abs=0.01)
+    assert model.history_[-1]["likelihood"] == model.log_marginal_likelihood_value_
