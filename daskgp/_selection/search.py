@@ -57,16 +57,15 @@ def _search(
 ) -> Climb | None:
     settings, best = problem.settings, None
     tol = settings.tolerance(len(problem.likelihood.X))
+    # Optima are told apart at a loose tolerance. Only the best is polished.
+    loose, groups = max(tol, LOOSE), list[list[Array]]()
     if saved:
         history.resume(saved)
-        if saved.starts == settings.starts():
-            history.starts = saved.starts
-            problem, theta = resumed(problem, saved.theta)
-            return _climb(problem, history, [theta], tol, None, saved.n_iter)[1]
-
-    # Optima are told apart at a loose tolerance. Only the best is polished.
-    (problem, groups), loose = choose_starts(problem, history.record), max(tol, LOOSE)
-    if saved:  # What other starts found competes with these.
+    if saved and saved.starts == settings.starts():
+        history.starts, problem = saved.starts, resumed(problem, saved.theta)[0]
+    else:
+        problem, groups = choose_starts(problem, history.record)
+    if saved:  # The saved point competes with any new starts.
         theta = problem.space.clip(saved.theta)
         problem, best = _climb(problem, history, [theta], loose, None, saved.n_iter)
     for group in groups:
