@@ -18,7 +18,6 @@ from .._runtime.placement import ROWS, place
 from .._runtime.rowwise import map_rows, map_whole, with_known_rows
 from ..linalg import _blas as blas
 from ..linalg import _tiles as tiles
-from ..linalg._factor import Factor
 from .factor_cache import FactorCache
 from .functionals import Value
 from .posterior import Posterior
@@ -48,11 +47,13 @@ class Prediction:
         self._shape = (*functional.shape, t) if t > 1 else functional.shape
         # A small B^T is made once, for both the mean and the variance.
         self._stored: Array | None = None
+        self._local: dict[FactorCache, Any] = {}  # The factors that solve with it.
         if isinstance(queries, np.ndarray) and len(data) and not mean_only:
             most = min(_STORED_COLUMNS, _STORED_ENTRIES / len(data))
-            is_few = len(queries) * functional.size <= most
-            if is_few and posterior.factors[0].factor().is_local:
-                self._stored = functional.by_query(queries, self._X)
+            if len(queries) * functional.size <= most:
+                self._local = {c: c.factor().local() for c in posterior.factors}
+                if all(self._local.values()):
+                    self._stored = functional.by_query(queries, self._X)
 
     def mean(self) -> Any:
         """Return the mean, of shape (queries[, entries][, targets])."""
@@ -88,7 +89,7 @@ class Prediction:
             "Ask for return_std instead, or pass fewer rows at a time.",
         )
         for cache in self.posterior.factors:
-            covariance, R = self._covariance(cache.factor()), self._trend_root(cache)
+            covariance, R = self._covariance(cache), self._trend_root(cache)
             parts.append(covariance if R is None else covariance + R[:, 0] @ R[:, 0].T)
         prior = partial(_prior_covariance, self.functional)
         return parts or [map_whole(prior, (m, m), self.queries)]
@@ -101,10 +102,11 @@ class Prediction:
         )
 
     def _variance(self, cache: FactorCache) -> Any:
-        factor, functional, queries = cache.factor(), self.functional, self.queries
+        functional, queries = self.functional, self.queries
         if self._stored is not None:
-            V = factor.whiten(self._stored.T)
+            V = self._local[cache].whiten(self._stored.T)
             return functional.diagonal(queries, tiles.column_squares(V))
+        factor = cache.factor()
         if (
             factor.is_local
             or isinstance(queries, np.ndarray)
@@ -115,10 +117,11 @@ class Prediction:
         function = partial(_schur_diagonal, cache, functional)
         return map_rows("variance", function, (functional.size,), queries)
 
-    def _covariance(self, factor: Factor) -> Any:
+    def _covariance(self, cache: FactorCache) -> Any:
         if self._stored is None:
-            return factor.schur_complement(self.functional, self.queries)
-        V, C = factor.whiten(self._stored.T), self.functional.corner(self.queries)
+            return cache.factor().schur_complement(self.functional, self.queries)
+        V = self._local[cache].whiten(self._stored.T)
+        C = self.functional.corner(self.queries)
         tiles.subtract_gram(C, V)
         # With this diagonal, std is exactly the root of it.
         return tiles.symmetric(

@@ -59,6 +59,9 @@ class Factor(Protocol):
     def is_alive(self) -> bool:
         """Say whether the factor can still be used. It can be lost with a cluster."""
 
+    def local(self) -> Factor | None:
+        """Return the factor in this process, for one small call, or None to go to it."""
+
     def solve(self, B: Array) -> Array:
         """Return A^-1 B, for a B with few columns."""
 

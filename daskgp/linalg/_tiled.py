@@ -1,5 +1,6 @@
 """A dense Cholesky factor in tiles, which stay on the backend that made them."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._common.typing import Array
-from .._runtime import Backend, Graph, LazyGraph, Ref, current_backend
+from .._runtime import INLINE, Backend, Graph, LazyGraph, Ref, current_backend
 from .._runtime.placement import NARROW_SOLVE, SOLVE, VECTOR_SOLVE, Work, place
 from .._runtime.resources import SMALL
 from .._runtime.room import kept_by_each
@@ -18,7 +19,8 @@ from . import _schur as schur
 from . import _tiles as tiles
 from ._cholesky import append_row, cholesky
 from ._factor import Border, Matrix
-from ._layout import SMALLEST_GROWN_TILE, arrange, cut, factor_bytes, slices
+from ._layout import SMALLEST_GROWN_TILE, Layout, arrange, cut, factor_bytes, slices
+from ._local_copy import LocalCopy
 from ._substitution import backward, forward, substitute_vector
 from ._triangle import Triangle
 
@@ -90,9 +92,20 @@ class TiledFactor:
         self.L, self.n = dict(zip(triangle.L, kept, strict=True)), sum(triangle.sizes)
         self.sizes, self.layout = triangle.sizes, triangle.layout
         self.rows, self.inputs = triangle.rows, inputs if backend.is_cluster else {}
+        self._copy = LocalCopy()
 
     def is_alive(self) -> bool:
         return self.backend.holds(self.L.values())
+
+    def local(self) -> TiledFactor | None:
+        if self.is_local:
+            return self
+        if (L := self._copy.of(self.L, factor_bytes(self.n), self.backend)) is None:
+            return None
+        twin = copy.copy(self)
+        twin.L, twin.backend, twin.is_local = L, INLINE, True
+        twin.layout = Layout(len(self.sizes), 1)
+        return twin
 
     def _triangle(self, work: Work, flops: float) -> Triangle:
         """Return the tiles within a new graph. Work goes to tiles on a cluster."""
@@ -224,6 +237,7 @@ class TiledFactor:
             triangle, log_det = append_row(triangle, source, size, most)
             parts = matrix.X, triangle, inputs, [log_det], factor.log_determinant
             factor = TiledFactor(self.solver, self.backend, *parts)
+        factor._copy = self._copy
         return factor
 
     def lower(self) -> Any:

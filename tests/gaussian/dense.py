@@ -28,6 +28,9 @@ class DenseFactor:
     def is_alive(self):
         return True
 
+    def local(self):
+        return self
+
     def solve(self, B):
         return cho_solve((self.L, True), B)
 
