@@ -5,10 +5,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from ._gaussian.data import Data
-from ._gaussian.factor_cache import FactorCache
+from ._common.typing import Array
+from ._gaussian.data import Data, Repeats
 from ._gaussian.hyperparameters import Hyperparameters
-from ._gaussian.posterior import Posterior, kernel_matrices
+from ._gaussian.posterior import Posterior, lazy_factors
 from ._gaussian.trend import Basis, Trend
 from .kernels._covariance import Covariance
 from .linalg._tiled import TiledSolver
@@ -16,11 +16,11 @@ from .linalg._tiled import TiledSolver
 
 def attributes(posterior: Posterior) -> dict[str, Any]:
     """Return the fitted attributes that follow from a posterior."""
-    data = posterior.data
-    white = float(posterior.hyperparameters.covariance.diagonal(data.X)[1].mean())
+    data, covariance = posterior.data, posterior.hyperparameters.covariance
+    white = float(covariance.diagonal(data.X)[1] @ data.counts / data.counts.sum())
     by_target = {
-        "y_train_": data.Y,
-        "alpha_": posterior.alpha.copy(),
+        "y_train_": data.given.Y,
+        "alpha_": posterior.alpha_as_given(),
         "y_mean_": data.y_mean,
         "y_scale_": data.y_scale,
         "noise_variance_": white * data.y_scale**2,
@@ -35,15 +35,29 @@ def attributes(posterior: Posterior) -> dict[str, Any]:
         for name, value in by_target.items()
     } | {
         "_posterior": posterior,
-        "X_train_": data.X,
+        "X_train_": data.given.X,
         "log_marginal_likelihood_value_": posterior.log_likelihood,
         "jitter_": data.jitter,
     }
 
 
+def trend_coef_std(posterior: Posterior) -> Array:
+    """Return the roots of the diagonal of (H^T K^-1 H)^-1, in the units of X and y."""
+    data = posterior.data
+    if not (data.trend and data.basis):
+        raise AttributeError("Only a model with a trend has trend_coef_std_.")
+    roots = [data.trend.from_zero(f.trend(data.basis).C) for f in posterior.factors]
+    std = np.linalg.norm(roots, axis=2).T * data.y_scale
+    return std[:, 0] if data.is_flat else std
+
+
 def essentials(posterior: Posterior) -> dict[str, Any]:
     """Return plain values that, with the fitted attributes, restore the posterior."""
-    data, trend = posterior.data, posterior.data.trend
+    data, trend, merge = (
+        posterior.data.given,
+        posterior.data.trend,
+        posterior.data.merge,
+    )
     return {
         "kernel": posterior.hyperparameters.to_kernel(),
         "noise": data.noise,
@@ -52,16 +66,22 @@ def essentials(posterior: Posterior) -> dict[str, Any]:
         "n_learned": posterior.hyperparameters.n_learned,
         "trend": trend and [trend.kind, trend.origin, trend.std],
         "beta": posterior.beta,
+        "known": data.known,
+        "weights": data.repeats and data.counts,
+        "merge": merge and [merge.group, posterior.alpha],
     }
 
 
 def restore(fitted: Mapping[str, Any], saved: Mapping[str, Any]) -> Posterior:
     """Rebuild a posterior from its ``attributes`` and ``essentials``, factorising nothing."""
     X, y = fitted["X_train_"], fitted["y_train_"]
+    saved = {"known": None, "weights": None, "merge": None, **saved}  # Since format 3.
+    Y, weights = y.reshape(len(X), -1), saved["weights"]
+    group, alpha = saved["merge"] or (np.arange(len(X)), fitted["alpha_"])
     trend = saved["trend"] and Trend(*saved["trend"])
     data = Data(
         X=X,
-        Y=y.reshape(len(X), -1),
+        Y=Y,
         noise=saved["noise"],
         y_mean=np.ravel(fitted["y_mean_"]),
         y_scale=np.ravel(fitted["y_scale_"]),
@@ -70,15 +90,17 @@ def restore(fitted: Mapping[str, Any], saved: Mapping[str, Any]) -> Posterior:
         base_noise=saved["floor"],
         jitter=fitted["jitter_"],
         is_flat=y.ndim == 1,
-    )
+        known=saved["known"],
+        repeats=None if weights is None else Repeats.of(weights, Y),
+    ).merged(group)
     covariance = Covariance.of(saved["kernel"], X)
     solver = TiledSolver(saved["block_size"])
     return Posterior(
         data,
         Hyperparameters(saved["kernel"], covariance, n_learned=saved["n_learned"]),
         solver,
-        [FactorCache(K, covariance, solver) for K in kernel_matrices(data, covariance)],
-        fitted["alpha_"].reshape(len(X), -1).copy(),
+        lazy_factors(data, covariance, solver),
+        alpha.reshape(len(data), -1).copy(),
         saved["beta"],
         fitted["log_marginal_likelihood_value_"],
     )

@@ -14,6 +14,7 @@ from sklearn.utils import check_random_state
 
 from ._common.typing import Array
 from ._common.warnings import warn
+from ._gaussian.copies import without_copies
 from ._gaussian.data import Data
 from ._gaussian.factor_cache import FactorCache, room_for_factors
 from ._gaussian.hyperparameters import Hyperparameters
@@ -24,6 +25,7 @@ from ._gaussian.posterior import (
     condition_with_jitter,
     kernel_matrices,
 )
+from ._plan import check_size
 from ._runtime import stage
 from ._runtime.placement import MATRIX
 from ._selection.checkpoint import Checkpoint
@@ -35,6 +37,7 @@ from ._selection.search import Optimum, maximise
 from ._settings import Settings
 from .kernels import AutoMatern
 from .kernels._covariance import Covariance
+from .kernels._nodes import Role
 from .kernels._prepare import adapt, check_kernel, copied
 from .kernels._scales import Scales
 from .linalg._factor import Solver
@@ -56,6 +59,7 @@ def fit(
     X: Array,
     y: Array,
     noise_variance: Any,
+    weights: Array,
     names: Sequence[str],
     previous: Posterior | None,
     warm: Kernel | None,
@@ -71,29 +75,33 @@ def fit(
         isinstance(kernel, AutoMatern) if is_auto else bool(settings.normalize_y)
     )
     data = Data.of(
-        *(X, y, noise_variance),
+        *(X, y, noise_variance, weights),
         trend=settings.trend,
         normalize=normalize,
         alpha=settings.alpha,
         is_alpha_scaled=not is_auto,
     )
+    check_size(data.X, len(previous.data) if previous else 0)
     adapt(kernel, scales := cache(data.scales), names)
     if len(X) > MATRIX.inline:  # A smaller fit is too short to check its kernel first.
         check_kernel(kernel, X)
     with _explaining(kernel, X):
         covariance = Covariance.of(kernel, X)
     is_free = settings.optimizer is not None and len(covariance.roles) > 0
-    hyperparameters = Hyperparameters(kernel, covariance, n_learned=len(X) * is_free)
+    hyperparameters = Hyperparameters(
+        kernel, covariance, n_learned=len(data.given) * is_free
+    )
     solver = TiledSolver(
         None if isinstance(settings.block_size, str) else int(settings.block_size)
     )
 
     # One row has no variance to learn.
-    learns = is_free and not (normalize and len(X) == 1)
+    is_one = len(data) == 1 and not (data.repeats and data.repeats.squares.any())
+    learns = is_free and not (normalize and is_one)
     start = _start(kernel, settings.kernel, warm) if learns else None
     lock: AbstractContextManager[Checkpoint | None] = nullcontext()
     if learns and settings.checkpoint:
-        fingerprint = _fingerprint(settings, data, y, noise_variance)
+        fingerprint = _fingerprint(settings, data.given, y, noise_variance, weights)
         lock = Checkpoint(settings.checkpoint, fingerprint).locked()
 
     # The search holds the best point's factor while it tries the next.
@@ -101,7 +109,7 @@ def fit(
     with lock as checkpoint:
         if previous is not None:
             previous.release()
-        with room_for_factors(len(X), count), _explaining(kernel, X):
+        with room_for_factors(len(data), count), _explaining(kernel, X):
             if start is None:
                 return Fit(_condition(data, hyperparameters, solver), 0, [])
             return _learn(
@@ -117,23 +125,29 @@ def prior(kernel: Kernel, X: Array, n_targets: int) -> Posterior:
     return Posterior(data, hyperparameters, TiledSolver(), [], none, None, 0.0)
 
 
-def extend(posterior: Posterior, X: Array, y: Array, noise_variance: Any) -> Posterior:
+def extend(
+    posterior: Posterior, X: Array, y: Array, noise_variance: Any, weights: Array
+) -> Posterior:
     """Return the posterior with more rows, at the same hyperparameters and scaling."""
     hyperparameters, solver = posterior.hyperparameters, posterior.solver
-    data, extended = posterior.data.extended(X, y, noise_variance), None
+    data, is_appended = posterior.data.extended(X, y, noise_variance, weights)
     matrices = kernel_matrices(data, hyperparameters.covariance)
     stage(f"Factorising {len(data):,} rows")
+    extended = None
     with suppress(np.linalg.LinAlgError):
-        factors = map(FactorCache.extended, cycle(posterior.factors), matrices)
-        extended = condition(data, hyperparameters, solver, factors)
+        if is_appended:
+            factors = map(FactorCache.extended, cycle(posterior.factors), matrices)
+            extended = condition(data, hyperparameters, solver, factors)
     if extended is None:
         posterior.release()
         with room_for_factors(len(data), len(matrices)):
-            extended = condition_with_jitter(data, hyperparameters, solver)
-    if len(posterior.data) < _GROWTH * hyperparameters.n_learned <= len(data):
+            afresh = condition_with_jitter if is_appended else _condition
+            extended = afresh(data, hyperparameters, solver)
+    n = len(data.given)
+    if len(posterior.data.given) < _GROWTH * hyperparameters.n_learned <= n:
         warn(
             f"The hyperparameters were learned on {hyperparameters.n_learned:,} rows, and "
-            f"there are now {len(data):,}. Call fit on all the rows to learn them again.",
+            f"there are now {n:,}. Call fit on all the rows to learn them again.",
             UserWarning,
         )
     return extended
@@ -172,10 +186,15 @@ def _learn(
             Problem(likelihood, space, scales, start, settings, rng), checkpoint
         )
 
+    searched = (
+        without_copies(data) if _minds_copies(settings, data, covariance) else data
+    )
+    scales = scales if searched is data else searched.scales()
     # A target that is all zeros would only pull every variance down.
-    varies = data.Y.any(axis=0)
-    is_whole = varies.all() or not varies.any()
-    searched = data if is_whole else data.with_targets(varies)
+    varies = data.given.Y.any(axis=0)
+    if varies.any() and not varies.all():
+        searched = searched.with_targets(varies)
+    is_whole = searched is data
     if (optimum := search(searched)) is None:
         at_start = hyperparameters.at(space.clip(start.theta))
         searched = condition_with_jitter(searched, at_start, solver).data
@@ -208,6 +227,17 @@ def _learn(
     return Fit(posterior, optimum.n_iter, optimum.history)
 
 
+def _minds_copies(settings: Settings, data: Data, covariance: Covariance) -> bool:
+    """Say whether noise is learned, and by another search than scikit-learn's own."""
+    if settings.init == "kernel" or (
+        settings.init == "auto" and callable(settings.optimizer)
+    ):
+        return False
+    if Role.UNKNOWN in covariance.roles:  # A user's kernel may hold white noise.
+        return bool(covariance.diagonal(data.X)[1].any())
+    return Role.NOISE in covariance.roles
+
+
 def _set_by_user(given: Kernel | None) -> list[str]:
     """Return the names of a kernel's parameters that were not left to the data."""
     parameters = {} if given is None else given.get_params()
@@ -228,11 +258,14 @@ def _start(kernel: Kernel, given: Kernel | None, warm: Kernel | None) -> Start:
     return Start(theta, bool(_set_by_user(given)), warm is not None)
 
 
-def _fingerprint(settings: Settings, data: Data, y: Array, noise_variance: Any) -> str:
+def _fingerprint(
+    settings: Settings, data: Data, y: Array, noise_variance: Any, weights: Array
+) -> str:
     """Return a digest of all that defines the search's problem, the same on any machine."""
     kernel = settings.kernel or AutoMatern()
     digest = hashlib.sha256(f"{kernel} {settings.normalize_y}".encode())
     parameters = [v for v in kernel.get_params().values() if not callable(v)]
+    parameters += [weights] if (weights != 1).any() else []
     basis = data.basis and data.basis.H.astype(np.float32)  # Its last bits can vary.
     for value in (data.X, y, basis, settings.alpha, noise_variance, *parameters):
         array = np.asarray(value)

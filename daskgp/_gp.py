@@ -14,6 +14,7 @@ from sklearn.utils import Tags, check_random_state
 
 from . import _attributes, _fit
 from ._common import inputs
+from ._common.known_noise import noisy_covariance, noisy_std
 from ._common.rules import COUNT
 from ._common.state import SavedState
 from ._common.typing import Array
@@ -25,7 +26,7 @@ from ._gaussian.likelihood import Likelihood
 from ._gaussian.posterior import Posterior
 from ._gaussian.prediction import Prediction
 from ._gaussian.sampling import sample
-from ._plan import check_size
+from ._plan import MOST_MERGED, check_size
 from ._runtime import reporting, stage
 from ._selection.subsets import Subsets
 from ._settings import Settings
@@ -108,12 +109,12 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         As in scikit-learn.
     """
 
-    _FORMAT = 2
+    _FORMAT = 3
     _derived = ("_posterior",)
     _optional = (*SavedState._optional, "trend_coef_")
     # Lets a Pipeline pass return_std on when metadata routing is enabled.
     __metadata_request__predict: ClassVar = dict.fromkeys(
-        ["return_std", "return_cov", "include_noise"], True
+        ["return_std", "return_cov", "include_noise", "noise_variance"], True
     )
     _posterior: Posterior
     kernel_: Kernel
@@ -158,7 +159,9 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         self.block_size = block_size
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, noise_variance: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, noise_variance: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Learn the hyperparameters, and condition on the data.
 
         Parameters
@@ -167,20 +170,28 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
         noise_variance : float, or array-like of shape (n_samples,) or that of y
             Known noise of each row, in y's units. It adds to the other noise in
-            training, and is not part of any predicted std.
+            training and in ``loo_predict``. ``predict`` takes that of its queries.
+        sample_weight : float or array-like of shape (n_samples,)
+            How many times each row counts. 0 drops it.
         """
         settings, previous = self._settings(), vars(self).get("_posterior")
         n_freed = len(previous.data) if previous else 0
-        check_size(X, n_freed)
-        X, y, noise_variance, alpha = inputs.materialise(
-            X=X, y=y, noise_variance=noise_variance, alpha=self.alpha
+        check_size(X, n_freed, MOST_MERGED)
+        X, y, noise_variance, sample_weight, alpha = inputs.materialise(
+            X=X,
+            y=y,
+            noise_variance=noise_variance,
+            sample_weight=sample_weight,
+            alpha=self.alpha,
         )
         if alpha is not settings.alpha:
             settings = replace(settings, alpha=alpha)
-        check_size(X, n_freed)  # Dask may only now have counted the rows.
+        check_size(X, n_freed, MOST_MERGED)  # Dask may only now have counted the rows.
         vectors = self.kernel is None or self.kernel.requires_vector_input
         rows = inputs.as_features(X, vectors=vectors)
         y = inputs.as_targets(y, len(rows))
+        if not (weights := inputs.as_weights(sample_weight, len(rows))).any():
+            raise ValueError(inputs.NO_WEIGHT)
         if self.n_targets not in (None, y.size // len(y)):
             raise ValueError(
                 f"y has {y.size // len(y)} target(s), but n_targets is {self.n_targets}."
@@ -191,7 +202,9 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         names = list(features.get("feature_names_in_", ()))
         warm = self.kernel_ if self.warm_start and previous else None
         with reporting(self.verbose):
-            fit = _fit.fit(settings, rows, y, noise_variance, names, previous, warm)
+            fit = _fit.fit(
+                settings, rows, y, noise_variance, weights, names, previous, warm
+            )
         search = {
             "kernel_": fit.posterior.hyperparameters.to_kernel(),
             "n_iter_": fit.n_iter,
@@ -200,7 +213,9 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         self._commit(_attributes.attributes(fit.posterior) | search | features)
         return self
 
-    def partial_fit(self, X: Any, y: Any, noise_variance: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, noise_variance: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Add rows, holding the hyperparameters and the scaling of y.
 
         The first call is a ``fit``. Later ones take n^2 flops for each new row.
@@ -208,14 +223,16 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         if np.prod(np.shape(self.alpha)) > 1:
             raise ValueError(ALPHA_PER_ROW)
         if "_posterior" not in vars(self):
-            return self.fit(X, y, noise_variance)
-        X, y, noise_variance = inputs.materialise(
-            X=X, y=y, noise_variance=noise_variance
+            return self.fit(X, y, noise_variance, sample_weight)
+        X, y, noise_variance, sample_weight = inputs.materialise(
+            X=X, y=y, noise_variance=noise_variance, sample_weight=sample_weight
         )
         rows = self._queries(X)
         y = inputs.as_targets(y, len(rows))
+        if not (weights := inputs.as_weights(sample_weight, len(rows))).any():
+            return self
         with reporting(self.verbose):
-            posterior = _fit.extend(self._posterior, rows, y, noise_variance)
+            posterior = _fit.extend(self._posterior, rows, y, noise_variance, weights)
         self._update(_attributes.attributes(posterior))
         return self
 
@@ -226,11 +243,13 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         return_cov: bool = False,
         *,
         include_noise: bool = True,
+        noise_variance: Any = None,
     ) -> Any:
         """Predict from the posterior, or from the prior before a fit.
 
-        With ``include_noise=False`` the std or covariance is the function's own, without the
-        kernel's white noise. A Dask query gives lazy Dask arrays.
+        The std or covariance includes the kernel's white noise and ``noise_variance``, the
+        queries' known noise as in ``fit``. With ``include_noise=False`` it is the
+        function's own, without either. A Dask query gives lazy Dask arrays.
 
         Returns
         -------
@@ -242,10 +261,17 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             raise RuntimeError(
                 "At most one of return_std or return_cov can be requested."
             )
+        is_noisy = (
+            noise_variance is not None and include_noise and (return_std or return_cov)
+        )
+        if is_noisy:
+            X, noise_variance = inputs.paired(X, noise_variance=noise_variance)
         queries = self._queries(X)
         posterior = self._posterior_or_prior(queries)
         value = Value(posterior.hyperparameters.covariance, include_noise)
-        return self._predict(posterior, value, queries, return_std, return_cov)
+        made = self._predict(posterior, value, queries, return_std, return_cov)
+        widen = noisy_std if return_std else noisy_covariance
+        return (made[0], widen(made[1], noise_variance)) if is_noisy else made
 
     def sample_y(
         self,
@@ -287,7 +313,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     ) -> Any:
         """Predict each training row from all the others, in n^3 / 3 flops.
 
-        The hyperparameters and the scaling of y stay as they were fitted.
+        The hyperparameters and the scaling of y stay as they were fitted. The noise in
+        the std is the kernel's white noise and the row's ``noise_variance``.
         """
         with reporting(self.verbose):
             stage("Leave-one-out")
@@ -331,10 +358,18 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     def L_(self) -> Any:
         """The lower Cholesky factor, as a lazy Dask array of shape (n, n).
 
-        Targets whose noise differs have a factor each, stacked on a first axis.
+        Targets whose noise differs have a factor each, stacked on a first axis. If
+        rows were merged, each access factorises all n of them.
         """
-        factors = [cache.factor().lower() for cache in self._fitted().factors]
+        factors = [
+            cache.factor().lower() for cache in self._fitted().factors_as_given()
+        ]
         return factors[0] if len(factors) == 1 else np.stack(factors)
+
+    @property
+    def trend_coef_std_(self) -> Array:
+        """The standard errors of ``trend_coef_``, given the hyperparameters."""
+        return _attributes.trend_coef_std(self._fitted())
 
     @property
     def component_names_(self) -> list[str]:

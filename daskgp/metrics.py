@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
+from sklearn.utils.metadata_routing import MetadataRequest
 
-from ._common.inputs import as_floats, materialise, with_predictions
+from ._common.inputs import as_floats, as_weights, materialise, paired, with_predictions
+from ._common.known_noise import noisy_std
 from ._common.rules import one_of
 from ._common.typing import Array
 
@@ -54,15 +56,16 @@ def smse(y_true: Any, y_pred: Any) -> float:
 
 def nlpd(y_true: Any, y_pred: Any, y_std: Any) -> float:
     """Return the negative log density of a normal prediction, in nats per row."""
-    error, std = _errors(y_true, y_pred, y_std)
+    return float(np.mean(_log_losses(*_errors(y_true, y_pred, y_std))))
+
+
+def _log_losses(error: Array, std: Array) -> Array:
     if std.min() == 0:
         raise ValueError(
             "y_std holds a zero, which has no density. Give the kernel a WhiteKernel, "
             "and predict with include_noise=True."
         )
-    z = error / std
-    total = float(np.log(std).sum()) + 0.5 * float((z * z).sum())
-    return total / z.size + 0.5 * math.log(2 * math.pi)
+    return np.log(std) + 0.5 * ((error / std) ** 2 + math.log(2 * math.pi))
 
 
 def msll(y_true: Any, y_pred: Any, y_std: Any, y_train: Any) -> float:
@@ -85,11 +88,14 @@ def crps(y_true: Any, y_pred: Any, y_std: Any) -> float:
 
     It is in y's units, and is the mean absolute error when ``y_std`` is 0.
     """
-    error, std = _errors(y_true, y_pred, y_std)
+    return float(np.mean(_ranked_losses(*_errors(y_true, y_pred, y_std))))
+
+
+def _ranked_losses(error: Array, std: Array) -> Array:
     z = np.divide(error, std, out=np.copysign(np.inf, error), where=std > 0)
     density = np.exp(-0.5 * z**2) / math.sqrt(2 * math.pi)
     spread = std * (2 * density - 1 / math.sqrt(math.pi))
-    return float(np.mean(error * (2 * ndtr(z) - 1) + spread))
+    return error * (2 * ndtr(z) - 1) + spread
 
 
 def _half_width(level: float) -> float:
@@ -110,11 +116,47 @@ class _Scorer:
     def __init__(self, metric: str, level: float) -> None:
         self.metric, self.level = metric, level
 
-    def __call__(self, estimator: Any, X: Any, y: Any) -> float:
-        mean, std, y, _ = with_predictions(estimator, X, y, return_std=True)
+    def __call__(
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        noise_variance: Any = None,
+        sample_weight: Any = None,
+    ) -> float:
+        if noise_variance is not None:
+            X, y, noise_variance, sample_weight = paired(
+                X, y=y, noise_variance=noise_variance, sample_weight=sample_weight
+            )
+        mean, std, y, weights = with_predictions(
+            estimator, X, y, sample_weight, return_std=True
+        )
+        error, std = _errors(y, mean, std)
+        if noise_variance is not None:
+            std = noisy_std(std, noise_variance)
+
+        def average(values: Array) -> float:
+            return float(
+                np.average(values.mean(axis=1), weights=as_weights(weights, len(y)))
+            )
+
         if self.metric == "coverage":
-            return -abs(coverage(y, mean, std, self.level) - self.level)
-        return -(nlpd if self.metric == "nlpd" else crps)(y, mean, std)
+            is_inside = np.abs(error) <= _half_width(self.level) * std
+            return -abs(average(is_inside) - self.level)
+        losses = _log_losses if self.metric == "nlpd" else _ranked_losses
+        return -average(losses(error, std))
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Ask for the known noise and the weights of the rows that are scored."""
+        request = MetadataRequest(owner=self)
+        for name in ("noise_variance", "sample_weight"):
+            request.score.add_request(param=name, alias=True)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """A search with several scorers asks each this, unless routing is enabled."""
+        return True
 
     def __repr__(self) -> str:
         return f"uncertainty_scorer({self.metric!r}, level={self.level})"
@@ -125,6 +167,9 @@ def uncertainty_scorer(metric: str = "nlpd", *, level: float = 0.95) -> Any:
 
     Greater is better, so it gives minus ``nlpd``, minus ``crps``, or minus the distance
     of ``coverage`` from ``level``. The estimator's ``predict`` must take ``return_std``.
+
+    The scorer takes the keywords ``sample_weight`` and ``noise_variance``, which widens
+    the std by the rows' known noise. Under metadata routing it requests both.
     """
     one_of("nlpd", "crps", "coverage").check(metric, "metric")
     _half_width(level)

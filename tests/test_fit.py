@@ -120,4 +120,4 @@ def test_all_the_features_combine_and_survive_saving(any_factor):
         slope = (dense(queries + step)[0] - dense(queries - step)[0]) / 2e-4
         close(model.predict_gradient(asked)[:, 2, t], slope, 1e-6)
         held_out = np.array(model.loo_predict(return_std=True))[:, -1, t]
-        close(held_out, [left_out[0], np.sqrt(variance[0, 0])])
+        close(held_out, [left_out[0], np.sqrt(variance[0, 0] + noise[-1, t])])

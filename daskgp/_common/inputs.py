@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import dask
@@ -17,6 +18,7 @@ from .pairing import is_lazy, is_lazy_table, is_pandas, materialise
 from .typing import Array
 
 _TIMES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
+NO_WEIGHT = "Every sample_weight is zero. Give some row a positive weight."
 
 
 def _where(name: str, column: Any) -> str:
@@ -235,15 +237,37 @@ def as_variances(value: Any, name: str, shape: tuple[int, ...]) -> Array:
     return np.full((n, columns.shape[1]), columns, dtype=np.float64)
 
 
+def as_weights(weights: Any, n_rows: int) -> Array:
+    """Return ``sample_weight`` as one number for each row."""
+    if weights is None:
+        return np.ones(n_rows)
+    if isinstance(weights, Real):
+        weights = np.full(n_rows, weights)
+    weights = as_floats(weights, "sample_weight", table=False, min_rows=0)
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but it needs one number for "
+            f"each of the {n_rows} rows of X."
+        )
+    if (weights < 0).any():
+        raise ValueError("sample_weight has negative values. Use 0 to ignore a row.")
+    return weights
+
+
+def paired(X: Any, **given: Any) -> tuple[Any, ...]:
+    """As ``materialise``, but lazy queries stay so if their rows can be paired anyway."""
+    if not is_lazy(X) or (is_pandas(X) and any(map(is_lazy_table, given.values()))):
+        return materialise(X=X, **given)
+    if is_pandas(X) and any(map(is_pandas, given.values())):
+        materialise(X=X.index.to_series(), **given)  # All of X may not fit in memory.
+    return X, *given.values()
+
+
 def with_predictions(
     model: BaseEstimator, X: Any, y: Any, sample_weight: Any = None, **asked: bool
 ) -> tuple[Any, ...]:
     """Return what ``model.predict`` gives, y and the weights, as arrays row for row."""
-    given = {"y": y, "sample_weight": sample_weight}
-    if not is_lazy(X) or (is_pandas(X) and any(map(is_lazy_table, given.values()))):
-        X, y, sample_weight = materialise(X=X, **given)
-    elif is_pandas(X) and any(map(is_pandas, given.values())):
-        materialise(X=X.index.to_series(), **given)  # All of X may not fit in memory.
+    X, y, sample_weight = paired(X, y=y, sample_weight=sample_weight)
     made = model.predict(X, **asked)
     moments = {"mean": made[0], "std": made[1]} if asked else {"mean": made}
     *found, y, weights = materialise(**moments, y=y, sample_weight=sample_weight)

@@ -5,6 +5,7 @@ import numpy as np
 from .._common.typing import Array
 from .._common.warnings import warn
 from .posterior import Posterior
+from .spread import row_noise
 
 # That of a row which alone fixes a coefficient, to rounding.
 _FULL_LEVERAGE = 1 - 1e-10
@@ -14,7 +15,7 @@ def leave_one_out(posterior: Posterior, include_noise: bool) -> tuple[Array, Arr
     """Return each row's held-out mean and std, of shape (n, targets), in n^3 / 3 flops.
 
     With P = K^-1, less what the trend explains, row i's residual is alpha[i] / P[i, i]
-    and its variance 1 / P[i, i].
+    and its variance 1 / P[i, i]. Both follow for the rows as given from the merged ones.
     """
     data, caches = posterior.data, posterior.factors
     precision = np.column_stack([cache.factor().inverse_diagonal() for cache in caches])
@@ -24,6 +25,14 @@ def leave_one_out(posterior: Posterior, include_noise: bool) -> tuple[Array, Arr
             [(c.trend(basis).G ** 2).sum(axis=1) for c in caches]
         )
         alone = (basis.Q**2).sum(axis=1) > _FULL_LEVERAGE
+    given, covariance = data.given, posterior.hyperparameters.covariance
+    noise, weights = row_noise(data, covariance), given.counts[:, None]
+    if data.merge:
+        group = data.merge.group
+        noise, share = noise[group], weights / data.counts[group, None]
+        others = weights * (1 - share) / np.where(share < 1, noise, 1.0)
+        precision = share**2 * precision[group] + others
+        alone = alone[group] & (share[:, 0] == 1)
     if alone.any():
         warn(
             f"Rows {np.flatnonzero(alone)} each fix a coefficient of the trend alone, so "
@@ -32,10 +41,11 @@ def leave_one_out(posterior: Posterior, include_noise: bool) -> tuple[Array, Arr
             RuntimeWarning,
         )
         precision[alone] = np.nan
-    mean = data.Y - posterior.alpha / precision
-    variance = 1 / precision - data.noise
-    if not include_noise:
-        variance -= posterior.hyperparameters.covariance.diagonal(data.X)[1][:, None]
+    mean = given.Y - posterior.alpha_as_given() / precision
+    variance = 1 / precision - noise / weights
+    if include_noise:  # All but alpha and the jitter.
+        variance = variance + (noise - given.noise)
+        variance = variance if given.known is None else variance + given.known
     std = np.sqrt(np.maximum(variance, 0.0))
     std[alone] = np.inf
     return data.y_mean + mean * data.y_scale, std * data.y_scale

@@ -1,9 +1,10 @@
 """The log marginal likelihood as a function of theta, with its gradient and curvature."""
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from ..linalg._factor import Solver
 from .data import Data
 from .hyperparameters import Hyperparameters
 from .posterior import Posterior, condition, kernel_matrices
+from .spread import Spread
 
 _CURVATURE_TARGETS = 4  # Curvature only guides the search, so a few targets will do.
 
@@ -77,6 +79,10 @@ class Evaluation:
     def value(self) -> float:
         return self.posterior.log_likelihood
 
+    @cached_property
+    def _spread(self) -> Spread | None:
+        return Spread.of(self.posterior.data, self.covariance)
+
     def gradient(self) -> Array:
         """Return tr((alpha alpha^T - K^-1) dK/dtheta) / 2, summed over targets.
 
@@ -92,8 +98,11 @@ class Evaluation:
             if basis := posterior.data.basis:
                 U = np.hstack([U, cache.trend(basis).G])
             term = partial(_contract, self.covariance)
+            if self._spread:
+                term = partial(_contract_with_diagonal, term, U.shape[1])
+                U = np.hstack([U, self._spread.diagonal_derivatives()])
             total += alpha.shape[1] * cache.factor().contract_inverse(term, U)
-        return total
+        return total + self._spread.gradient() if self._spread else total
 
     def curvature(self) -> Array:
         """Return the average information matrix, which estimates minus the Hessian.
@@ -102,7 +111,7 @@ class Evaluation:
         """
         posterior, data = self.posterior, self.posterior.data
         p = len(self.covariance.roles)
-        H = np.zeros((p, p))
+        H = self._spread.curvature() if self._spread else np.zeros((p, p))
         backend = INLINE if self.covariance.is_cached else place(MATRIX, len(data))
         for cache, targets in zip(posterior.factors, data.groups(), strict=True):
             alpha = posterior.alpha[:, targets]
@@ -111,6 +120,9 @@ class Evaluation:
             B = map_rows(
                 "derivatives", products, (), np.arange(len(data)), backend=backend
             )
+            if self._spread:
+                derivatives = self._spread.diagonal_derivatives()
+                B += np.hstack([a[:, None] * derivatives for a in chosen.T])
             # BLAS's threads would go on spinning while the next graph runs.
             with nullcontext() if backend is INLINE else one_blas_thread():
                 V = cache.factor().whiten(B).reshape(-1, p)
@@ -167,3 +179,20 @@ def _contract(
     return covariance.contract(
         A, B, lambda rows: _weights(inverse, U[rows], Vt, rows.start, B is None)
     )
+
+
+def _contract_with_diagonal(
+    term: Callable[..., Array],
+    width: int,
+    inverse: Array,
+    A: Array,
+    B: Array | None,
+    U: Array,
+    V: Array,
+) -> Array:
+    """Return ``term`` of U's first columns. The others are more of dK's diagonal."""
+    U, derivatives = U[:, :width], U[:, width:]
+    part = term(inverse, A, B, U, V[:, :width])
+    if B is not None:
+        return part
+    return part + 0.5 * ((U * U).sum(axis=1) - inverse.diagonal()) @ derivatives

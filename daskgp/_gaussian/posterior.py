@@ -14,6 +14,7 @@ from .data import Data
 from .factor_cache import FactorCache
 from .hyperparameters import Hyperparameters
 from .jitter import MOST_JITTER, evident_fault, mean_diagonal, with_jitter
+from .spread import Spread, added_diagonal, row_noise
 from .trend import Basis, TrendFactors
 
 
@@ -29,6 +30,24 @@ class Posterior:
     beta: Array | None  # The trend's coefficients, by generalised least squares.
     log_likelihood: float  # Summed over targets.
 
+    def alpha_as_given(self) -> Array:
+        """Return the alpha of the rows before they were merged."""
+        if (merge := self.data.merge) is None:
+            return self.alpha.copy()
+        data, (given, group) = self.data, merge
+        share = (given.counts / data.counts[group])[:, None]
+        deviations = given.counts[:, None] * (given.Y - data.Y[group])
+        noise = row_noise(data, self.hyperparameters.covariance)[group]
+        return share * self.alpha[group] + deviations / np.where(deviations, noise, 1.0)
+
+    def factors_as_given(self) -> Sequence[FactorCache]:
+        """Return the factors of the rows before they were merged, at their full cost."""
+        if self.data.merge is None:
+            return self.factors
+        return lazy_factors(
+            self.data.given, self.hyperparameters.covariance, self.solver
+        )
+
     def release(self) -> None:
         """Free the factors. They come back when they are next needed."""
         for cache in self.factors:
@@ -37,7 +56,17 @@ class Posterior:
 
 def kernel_matrices(data: Data, covariance: Covariance) -> list[Matrix]:
     """Return ``K = k(X) + diag(noise)`` for each of ``data.groups()``."""
-    return [Matrix(covariance.block, data.X, noise) for noise in data.noise.T]
+    diagonals = added_diagonal(data, covariance).T
+    return [Matrix(covariance.block, data.X, diagonal) for diagonal in diagonals]
+
+
+def lazy_factors(
+    data: Data, covariance: Covariance, solver: Solver
+) -> list[FactorCache]:
+    """Return the factors of ``kernel_matrices``, to be made when they are needed."""
+    return [
+        FactorCache(K, covariance, solver) for K in kernel_matrices(data, covariance)
+    ]
 
 
 def _solve(
@@ -75,8 +104,9 @@ def condition(
     ``factors`` are those of ``kernel_matrices``, if they are made in some other way.
     """
     matrices = kernel_matrices(data, hyperparameters.covariance)
+    spread = Spread.of(data, hyperparameters.covariance)
     factors = map(solver.factorise, matrices) if factors is None else factors
-    caches, alphas, betas, total = [], [], [], 0.0
+    caches, alphas, betas, total = [], [], [], spread.value if spread else 0.0
     for K, factor, targets in zip(matrices, factors, data.groups(), strict=True):
         alpha, beta, trend, value = _solve(factor, data.Y[:, targets], data.basis)
         caches.append(FactorCache(K, hyperparameters.covariance, solver, factor, trend))

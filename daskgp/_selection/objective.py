@@ -28,13 +28,16 @@ type Objective = Callable[[Array], Point | None]
 
 
 class Observations(Protocol):
-    """The targets, their known noise, and what any trend leaves of them."""
+    """The targets, their known noise and counts, and what any trend leaves of them."""
 
     @property
     def Y(self) -> Array: ...
 
     @property
     def noise(self) -> Array: ...
+
+    @property
+    def counts(self) -> Array: ...
 
     def residuals(self) -> Array: ...
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from .._common.typing import Array
 from ..kernels._scales import Scales
-from .noise_floor import NoiseFloor
 from .objective import Likelihood, Objective, Space
 from .prior import with_prior
 from .subsets import Subsets
@@ -62,7 +61,6 @@ class Problem:
     start: Start
     settings: SearchSettings
     rng: np.random.RandomState
-    provisional_floor: NoiseFloor | None = None  # If the space's may be too high.
 
     @property
     def objective(self) -> Objective:

@@ -74,6 +74,10 @@ class Profile:
         self._louder = more[self._is_a] - guess(scales)[self._is_a]
         silent = likelihood.covariance.at(np.where(self._is_s, -np.inf, more))
         known = likelihood.data.noise.mean(axis=1) + silent.diagonal(likelihood.X)[1]
+        # A mean of c observations, times the root of c, has the noise of one.
+        self._roots = np.sqrt(likelihood.data.counts)[:, None]
+        self._is_merged = bool((self._roots != 1).any())
+        self._Y = self._roots * self._Y
         self._known, self._uneven = known.min(), known - known.min()
 
     def __call__(self, theta: Array, blocks: list[Array]) -> Step:
@@ -81,6 +85,8 @@ class Profile:
         covariance, parts = self._likelihood.covariance.at(theta), []
         for rows in blocks:
             K = covariance.block(self._likelihood.X[rows], noise=False)
+            if self._is_merged:
+                K *= self._roots[rows] * self._roots[rows].T
             K.flat[:: len(K) + 1] += self._uneven[rows]
             parts.append(_tridiagonal(K, self._Y[rows]))
         T, has_s = np.concatenate(parts), bool(self._is_s.any())

@@ -15,7 +15,7 @@ from .objective import Point, Step
 from .optimizer import LOOSE, Climb, ascend, begin
 from .prior import without_prior
 from .problem import Problem
-from .starts import choose_starts, restarts, resumed, settled
+from .starts import choose_starts, restarts
 
 _MOST_ITERATIONS = 500
 _SECOND_CLIMB_ROWS = 6000  # Up to here a second climb costs only seconds.
@@ -62,15 +62,15 @@ def _search(
     if saved:
         history.resume(saved)
     if saved and saved.starts == settings.starts():
-        history.starts, problem = saved.starts, resumed(problem, saved.theta)[0]
+        history.starts = saved.starts
     else:
-        problem, groups = choose_starts(problem, history.record)
+        groups = choose_starts(problem, history.record)
     if saved:  # The saved point competes with any new starts.
         theta = problem.space.clip(saved.theta)
-        problem, best = _climb(problem, history, [theta], loose, None, saved.n_iter)
+        best = _climb(problem, history, [theta], loose, None, saved.n_iter)
     for group in groups:
         history.starts = settings.starts() if group is groups[-1] else None
-        problem, best = _climb(problem, history, group, loose, best)
+        best = _climb(problem, history, group, loose, best)
     if best is None:
         return None
     is_local = settings.init in ("auto", "local") and not problem.start.is_warm
@@ -90,7 +90,7 @@ def _climb(
     tol: float,
     best: Climb | None,
     n_iter: int = 0,
-) -> tuple[Problem, Climb | None]:
+) -> Climb | None:
     """Climb from the best of some starts, and return that climb unless ``best`` is higher."""
 
     def leads_to_best(theta: Array) -> bool:
@@ -104,14 +104,11 @@ def _climb(
     stage(f"Search on all {len(problem.likelihood.X):,} rows, start")
     climb = begin(problem.objective, starts, problem.space)
     if climb is None:
-        return problem, best
+        return best
     climb.n_iter = n_iter
     history.record_climb(climb)
-    problem = _continue(problem, history, climb, tol, leads_to_best)
-    return (
-        problem,
-        climb if best is None or climb.point.value > best.point.value else best,
-    )
+    _continue(problem, history, climb, tol, leads_to_best)
+    return climb if best is None or climb.point.value > best.point.value else best
 
 
 def _continue(
@@ -120,23 +117,16 @@ def _continue(
     climb: Climb,
     tol: float,
     give_up: Callable[[Array], Any] = lambda theta: False,
-) -> Problem:
-    """Advance a climb. Return the problem, with a better noise floor if it met a poor one."""
-
-    def is_held() -> bool:
-        floor = problem.provisional_floor
-        return floor is not None and floor.holds(climb.theta, problem.space)
+) -> None:
+    """Advance a climb."""
 
     def on_step(climb: Climb) -> bool:
         history.record_climb(climb)
-        return is_held() or give_up(climb.theta)
+        return give_up(climb.theta)
 
     budget = problem.settings.max_iter
     budget = _MOST_ITERATIONS if budget is None else budget
     ascend(problem.objective, climb, problem.space, budget, tol, on_step)
-    if is_held() and climb.n_iter < budget:
-        return _continue(settled(problem, climb.theta), history, climb, tol, give_up)
-    return problem
 
 
 def _with_ignored_features(
@@ -192,10 +182,9 @@ def _delegate(
     if problem.settings.init in ("auto", "kernel"):
         starts = [own, *restarts(problem)]
     else:
-        problem, groups = choose_starts(problem, history.record)
+        groups = choose_starts(problem, history.record)
         climbs = (begin(objective, group, problem.space) for group in groups)
         starts = [climb.theta for climb in climbs if climb] or [own]
-        problem = settled(problem, starts[0])
     stage(f"Search on all {n:,} rows")
     bounds = np.column_stack([problem.space.lower, problem.space.upper])
     optima = [optimizer(loss, theta.copy(), bounds=bounds) for theta in starts]

@@ -11,9 +11,10 @@ from sklearn.utils.validation import column_or_1d
 lazy import pandas as pd
 
 from .._common.inputs import (
+    NO_WEIGHT,
     as_features,
-    as_floats,
     as_targets,
+    as_weights,
     has_sparse_columns,
     is_lazy,
     lazy_features,
@@ -55,19 +56,7 @@ def as_matrix(X: Any, min_rows: int = 1) -> Any:
 
 
 def _as_weights(weights: Any, n_rows: int) -> Array:
-    if weights is None:
-        return NOTHING
-    if isinstance(weights, numbers.Real):
-        weights = np.full(n_rows, weights)
-    weights = as_floats(weights, "sample_weight", table=False, min_rows=0)
-    if weights.shape != (n_rows,):
-        raise ValueError(
-            f"sample_weight has shape {weights.shape}, but it needs one number for "
-            f"each of the {n_rows} rows of X."
-        )
-    if (weights < 0).any():
-        raise ValueError("sample_weight has negative values. Use 0 to ignore a row.")
-    return weights
+    return NOTHING if weights is None else as_weights(weights, n_rows)
 
 
 def _as_target(y: Any, n_rows: int) -> Array:
@@ -104,9 +93,7 @@ def partition(
         raise ValueError("X has no rows, and fitting needs at least one.")
     chunks = chunks.with_weight()
     if min_rows and not chunks.refs:
-        raise ValueError(
-            "Every sample_weight is zero. Give some row a positive weight."
-        )
+        raise ValueError(NO_WEIGHT)
     return chunks
 
 

@@ -15,6 +15,7 @@ from ._translate import translate
 _STRIP_ENTRIES = 24_576  # Three such strips fit a small second-level cache.
 _OPAQUE_HEIGHT = 320  # A user's kernel costs more per call, so it gets fewer calls.
 _WIDTH = 1024  # Columns taken at once by sums that keep no tile.
+_DIAGONAL_ROWS = 64  # Balances the calls against the entries that are not needed.
 _CACHED_ENTRIES = 2**24  # The most values of a user's kernel and its gradient to keep.
 
 
@@ -60,6 +61,25 @@ class Covariance:
     def variance(self, X: Array) -> Array:
         """Return each sample's variance, with its white noise."""
         return np.add(*self._root.diagonal(X, split=False))
+
+    def noise_derivatives(self, X: Array) -> Array:
+        """Return d(white noise)/dtheta for each sample, of shape (samples, p)."""
+        parts = []
+        for term in self.terms():
+            parts.append(part := np.zeros((len(X), len(term.roles))))
+            if not (part.size and (white := term.diagonal(X)[1]).any()):
+                continue
+            if term.is_white:
+                part[:, 0] = white
+                continue
+            for start in range(0, len(X), _DIAGONAL_ROWS):
+                A = Points(X[start : start + _DIAGONAL_ROWS])
+                noisy, clean = (
+                    term._root.contract(Strip(A, A, same), np.eye(len(A)))
+                    for same in (True, False)
+                )
+                part[start : start + len(A)] = (noisy - clean)[:, 1:]
+        return np.hstack(parts)
 
     def terms(self) -> list[Covariance]:
         """Return the terms of the outermost sum."""

@@ -23,8 +23,9 @@ def test_leave_one_out_equals_refitting_without_each_row(any_factor, trend):
         rest = np.arange(40) != i
         expected = kriging(ard(), X[rest], Y[rest], X[[i]], noise[rest], trend)
         close(mean[i], expected[0][0], 1e-7)
-        close(std[i] ** 2, expected[1][0].repeat(2), 1e-7)
-    close(model.loo_predict(True, include_noise=False)[1] ** 2, std**2 - 0.05)
+        close(std[i] ** 2, expected[1][0].repeat(2) + noise[i], 1e-7)
+    latent = model.loo_predict(True, include_noise=False)[1]
+    close(latent**2, std**2 - 0.05 - noise[:, None])
 
 
 def test_leave_one_out_is_in_ys_units():

@@ -1,5 +1,7 @@
 """Trends against universal kriging."""
 
+import pickle
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -63,3 +65,19 @@ def test_a_column_that_varies_only_by_rounding_has_no_slope():
     X, y = sine()
     X = np.c_[X, np.tile([0.1 + 0.2, 0.3], 30)]
     assert fixed(ard(2), trend="linear").fit(X, y).trend_coef_[2] == pytest.approx(0)
+
+
+@pytest.mark.parametrize("trend", ["constant", "linear", quadratic])
+@pytest.mark.parametrize("noise", [0.0, 0.3])
+def test_standard_errors_are_those_of_generalised_least_squares(trend, noise):
+    X, Y = table(40, targets=2)
+    X = np.vstack([X[:30], X[:10]]) + 5
+    model = fixed(trend=trend, normalize_y=True).fit(X, Y, noise_variance=noise)
+    H, loaded = BASES[trend](X), pickle.loads(pickle.dumps(model))
+    for t, y in enumerate(Y.T):
+        K = y.var() * ard()(X) + noise * np.eye(40)
+        expected = np.sqrt(np.linalg.inv(H.T @ np.linalg.solve(K, H)).diagonal())
+        close(model.trend_coef_std_[:, t], expected)
+        close(loaded.trend_coef_std_[:, t], expected)
+    assert model.fit(X, y).trend_coef_std_.shape == model.trend_coef_.shape
+    assert not hasattr(fixed().fit(X, y), "trend_coef_std_")

@@ -14,7 +14,6 @@ from sklearn.metrics import r2_score
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp import Subsets
 from daskgp._selection.blocks import local_blocks
-from daskgp._selection.noise_floor import without_copies
 from daskgp._selection.optimizer import _maximise_quadratic
 from daskgp._selection.subsets import draw_subsets, extrapolate
 from daskgp.linalg._tiled import TiledSolver
@@ -355,13 +354,13 @@ def test_copied_rows_do_not_drive_the_noise_to_zero(rows, init):
 
 
 @pytest.mark.parametrize("rows", [(100, 200), (300, 300)])
-def test_warm_starts_keep_the_floor_under_the_noise(rows):
+def test_warm_starts_count_copies_once(rows):
     model = GP(warm_start=True)
     first, *later = (model.fit(*copied(*rows)).noise_variance_ for _ in range(4))
     assert later == pytest.approx([first] * 3, rel=0.15)
 
 
-def test_a_resumed_search_keeps_the_floor_under_the_noise(tmp_path):
+def test_a_resumed_search_counts_copies_once(tmp_path):
     X, y = copied(300, 300)
     GP(checkpoint=tmp_path / "search.json", max_iter=0).fit(X, y)
     resumed = GP(checkpoint=tmp_path / "search.json").fit(X, y)
@@ -385,7 +384,7 @@ def lbfgs(objective, theta, bounds):
 
 
 @pytest.mark.parametrize("optimizer", ["fmin_l_bfgs_b", lbfgs])
-def test_detail_that_subsets_take_for_noise_does_not_set_the_floor(optimizer):
+def test_detail_that_subsets_take_for_noise_is_found_among_copies(optimizer):
     r = np.random.default_rng(0)
     X = r.uniform(0, 5, (400, 2))
     y = X.sum(axis=1) + np.sin(3 * X).prod(axis=1) + 0.01 * r.normal(size=400)
@@ -393,13 +392,6 @@ def test_detail_that_subsets_take_for_noise_does_not_set_the_floor(optimizer):
     model = GP(init=Subsets(2, 2, 0.06, 0.08), optimizer=optimizer, random_state=0)
     best = GP().fit(X, y).log_marginal_likelihood_value_
     assert model.fit(X, y).log_marginal_likelihood_value_ > best - 1
-
-
-def test_repeats_that_disagree_are_not_copies():
-    X = np.array([[1.0], [2.0], [1.0], [2.0], [2.0], [3.0]])
-    Y = np.array([[5.0], [6.0], [5.0], [6.0], [7.0], [5.0]])
-    assert list(without_copies(X, Y)) == [0, 1, 3, 4, 5]
-    assert without_copies(X[1:], Y[1:]) is None
 
 
 def test_a_second_climb_wins_back_a_feature_that_the_start_ignored(monkeypatch):
@@ -412,7 +404,7 @@ def test_a_second_climb_wins_back_a_feature_that_the_start_ignored(monkeypatch):
     start = np.log([1.0, 0.4, 1e4, 0.2])
     monkeypatch.setattr(
         "daskgp._selection.search.choose_starts",
-        lambda problem, _: (problem, [[start]]),
+        lambda problem, _: [[start]],
     )
     assert GP(max_iter=100).fit(X, y).log_marginal_likelihood_value_ < best - 50
     model = GP().fit(X, y)
