@@ -16,7 +16,7 @@ from ._common.typing import Array
 from ._common.warnings import warn
 from ._gaussian.copies import without_copies
 from ._gaussian.data import Data
-from ._gaussian.factor_cache import FactorCache, room_for_factors
+from ._gaussian.factor_cache import FactorCache, require_room, room_for_factors
 from ._gaussian.hyperparameters import Hyperparameters
 from ._gaussian.likelihood import Evaluation, Likelihood
 from ._gaussian.posterior import (
@@ -25,7 +25,6 @@ from ._gaussian.posterior import (
     condition_with_jitter,
     kernel_matrices,
 )
-from ._plan import check_size
 from ._runtime import stage
 from ._runtime.placement import MATRIX
 from ._selection.checkpoint import Checkpoint
@@ -43,6 +42,7 @@ from .kernels._scales import Scales
 from .linalg._factor import Solver
 from .linalg._tiled import TiledSolver
 
+_MANY_ROWS = 100_000  # Fewer are prepared in a moment, and refused after that.
 _GROWTH = 10  # Rows may grow this many times before learned values count as stale.
 
 
@@ -81,7 +81,8 @@ def fit(
         alpha=settings.alpha,
         is_alpha_scaled=not is_auto,
     )
-    check_size(data.X, len(previous.data) if previous else 0)
+    if len(data) > _MANY_ROWS:
+        require_room(len(data), len(previous.data) if previous else 0)
     adapt(kernel, scales := cache(data.scales), names)
     if len(X) > MATRIX.inline:  # A smaller fit is too short to check its kernel first.
         check_kernel(kernel, X)

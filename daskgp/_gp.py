@@ -26,7 +26,7 @@ from ._gaussian.likelihood import Likelihood
 from ._gaussian.posterior import Posterior
 from ._gaussian.prediction import Prediction
 from ._gaussian.sampling import sample
-from ._plan import MOST_MERGED, check_size
+from ._plan import check_size
 from ._runtime import reporting, stage
 from ._selection.subsets import Subsets
 from ._settings import Settings
@@ -176,7 +176,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         """
         settings, previous = self._settings(), vars(self).get("_posterior")
         n_freed = len(previous.data) if previous else 0
-        check_size(X, n_freed, MOST_MERGED)
+        check_size(X, n_freed)
         X, y, noise_variance, sample_weight, alpha = inputs.materialise(
             X=X,
             y=y,
@@ -186,7 +186,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         )
         if alpha is not settings.alpha:
             settings = replace(settings, alpha=alpha)
-        check_size(X, n_freed, MOST_MERGED)  # Dask may only now have counted the rows.
+        check_size(X, n_freed)  # Dask may only now have counted the rows.
         vectors = self.kernel is None or self.kernel.requires_vector_input
         rows = inputs.as_features(X, vectors=vectors)
         y = inputs.as_targets(y, len(rows))

@@ -14,8 +14,7 @@ from ._runtime.room import Room
 from .linalg._layout import arrange, factor_bytes
 
 _EFFICIENCY = 0.85  # Of the rate of a bare matrix product.
-_MANY_ROWS = 100_000  # Fewer are prepared in a moment, and refused after that.
-MOST_MERGED = 20_000_000  # Finding the equal ones among more rows takes gigabytes.
+_MOST_MERGED = 20_000_000  # Fewer are merged first, and refused after that.
 _SEARCH_COST = 10  # A typical default fit, in factorisations.
 
 
@@ -49,13 +48,13 @@ class Plan:
         )
 
 
-def check_size(X: Any, n_freed: int, most: int = _MANY_ROWS) -> None:
+def check_size(X: Any, n_freed: int) -> None:
     """Refuse far too many rows before computing, copying or checking them.
 
     The fit will replace a model of ``n_freed`` rows.
     """
     n = len(X) if isinstance(X, list | tuple) else (*getattr(X, "shape", ()), 0)[0]
-    if isinstance(n, int) and n > most:
+    if isinstance(n, int) and n > _MOST_MERGED:
         require_room(n, n_freed)
 
 

@@ -213,6 +213,6 @@ def problems(seed, folder):
             if kernel is None:  # Its bounds follow the units.
                 X = X * log_uniform(r, 1e-6, 1e6, X.shape[1])
                 y = y * log_uniform(r, 1e-6, 1e6)
-            # Copied rows put a floor under the noise, which the restarts do not have.
+            # Copied rows count once in the search, and in full in the restarts.
             kept = np.sort(np.unique(X, axis=0, return_index=True)[1])
             yield kind, number, Problem(X[kept], y[kept], kernel, period), r
