@@ -1,8 +1,8 @@
 """Rows that are copies of others, which would drive the learned noise to zero.
 
 Hyperparameters are learned with each copy counted once, where a copy repeats another
-row's inputs and target up to rounding. Counts and ratings also tie by chance, so a row is
-no copy if its inputs come with other targets too, and its target with other inputs.
+row's inputs and target up to rounding. Counts and ratings also tie by chance, so where
+equal inputs often disagree, a target that also comes with other inputs is no copy.
 """
 
 from dataclasses import replace
@@ -15,11 +15,13 @@ from .._common.typing import Array
 from ..kernels._scales import is_vectors
 from .data import Data, Repeats
 
-# Targets this close, in interquartile ranges, agree. Three decimals keep them so.
-_ROUNDING = 2e-3
+# In interquartile ranges of the targets: about six significant digits, and two decimals.
+_NEGLIGIBLE, _COARSEST = 1e-5, 2e-2
+_OFTEN = 0.25  # Of repeated inputs. Even pairs of yes and no disagree about this often.
 _VERSIONS = 5  # The most roundings of one row that are recognised.
+_MANY_TARGETS = 2 * _VERSIONS  # At one site, which is inputs equal up to rounding.
 _DIMENSIONS = 3  # A k-d tree is slow in more, and a projection keeps close rows close.
-_CHANCE = 0.05  # The share of close inputs that chance may account for.
+_CHANCE = 0.1  # The share of close inputs that chance may account for.
 
 
 def without_copies(data: Data) -> Data:
@@ -29,21 +31,51 @@ def without_copies(data: Data) -> Data:
     first, site = equal_rows(_rounded_together(given.X))
     if len(first) == n and weights.max() <= 1:
         return data
-    residuals = given.residuals()
-    ranges = [np.ptp(np.quantile(np.unique(r), [0.25, 0.75])) for r in residuals.T]
-    differs = np.abs(residuals - residuals[first][site]) > _ROUNDING * np.array(ranges)
-    has_other_targets = (np.bincount(site, differs.any(axis=1)) > 0)[site]
     target = equal_rows(given.Y)[1]
-    n_sites = np.bincount(target[equal_rows(site, target)[0]])
-    is_tie = has_other_targets & (n_sites > 1)[target]
-    version = np.where(is_tie, n + np.arange(n), target * has_other_targets)
-    kept, original = equal_rows(site, version)
+    pairs, pair = equal_rows(site, target)
+    firsts, original = equal_rows(_originals(given, site, pairs)[pair])
+    disagrees = np.bincount(site[firsts]) > 1
+    # A table that is repeated as a whole has a common factor in the rows' counts.
+    repeats = np.bincount(pair, weights)
+    if (least := repeats.min()) > 1 and not (repeats % least).any():
+        weights = weights / least
+    is_often = disagrees.sum() > _OFTEN * (np.bincount(site, weights) > 1).sum()
+    is_tie = (disagrees[site] | is_often) & (np.bincount(target[pairs]) > 1)[target]
+    kept, original = equal_rows(np.where(is_tie, n + pair, original))
     counts = np.bincount(original, weights)
     counts = np.where(is_tie[kept], counts, np.minimum(counts, 1.0))
-    if np.array_equal(counts, weights):
+    if np.array_equal(counts, np.bincount(original, given.counts)):
         return data
     rest = given.subset(kept)
     return replace(rest, repeats=Repeats.of(counts, rest.Y)).merged()
+
+
+def _originals(given: Data, site: Array, rows: Array) -> Array:
+    """Label alike those of some rows that share a site and, up to rounding, a target."""
+    order = np.lexsort([*given.Y[rows].T, site[rows]])
+    rows, labels = rows[order], np.empty_like(order)
+    site = site[rows]
+    is_new = (site[1:] != site[:-1]) | _differs(given, rows[1:], rows[:-1])
+    # Among many measurements some are close by chance, and copies cannot hide the noise.
+    is_new |= np.bincount(site)[site[1:]] > _MANY_TARGETS
+    labels[order] = np.append(0, is_new.cumsum())
+    return labels
+
+
+def _differs(given: Data, rows: Array, others: Array) -> Array:
+    """Say of each pair of rows whether their targets are more than a rounding apart."""
+    residuals, y = given.residuals(), given.y_mean + given.Y * given.y_scale
+    ranges = np.array(
+        [np.ptp(np.quantile(np.unique(r), [0.25, 0.75])) for r in residuals.T]
+    )
+    gaps, a, b = np.abs(residuals[rows] - residuals[others]), y[rows], y[others]
+    with np.errstate(all="ignore"):
+        # The finest decimal place at which rounding could make this difference.
+        place = 10 ** np.ceil(np.log10(2 * np.abs(a - b)))
+        digits = np.stack([a, b]) / place
+        is_rounded = (np.abs(digits - digits.round()) < 1e-6).any(axis=0)
+        is_rounded |= a.astype(np.float32) == b.astype(np.float32)
+    return (gaps > np.where(is_rounded, _COARSEST, _NEGLIGIBLE) * ranges).any(axis=1)
 
 
 def _rounded_together(X: Array) -> Array:

@@ -18,6 +18,7 @@ _ROUNDING = 1e-12  # Residuals this far below y are the rounding of a perfect tr
 # Merging new rows into old ones takes a new factor. That waits until the model has this
 # many times the rows that it needs, which doubles the cost of a factorisation.
 _MOST_EXCESS = 1.25
+_LARGEST_WEIGHT = 1e100  # It, or its inverse, times any variance is still finite.
 ALPHA_PER_ROW = (
     "partial_fit cannot tell what alpha the new rows have if it was given per row. Fit "
     "with a scalar alpha, and pass noise_variance with the rows."
@@ -258,13 +259,18 @@ class Data:
 def _weighty(
     X: Array, Y: Array, weights: Array, alpha: Array | None, noise_variance: Any
 ) -> tuple[Any, ...]:
-    """Check ``noise_variance``, and return the arguments less the rows of zero weight."""
+    """Check weights and noise, and return the arguments less the rows of zero weight."""
     if noise_variance is not None:
         noise_variance = as_variances(noise_variance, "noise_variance", Y.shape)
     arrays = X, Y, weights, alpha, noise_variance
-    if weights.all():
+    if weights.max() > _LARGEST_WEIGHT or weights.max() < 1 / _LARGEST_WEIGHT:
+        raise ValueError(
+            "sample_weight is the number of times that each row counts, and its largest "
+            f"value is {weights.max():.3g}. Rescale it."
+        )
+    if (kept := weights >= 1 / _LARGEST_WEIGHT).all():
         return arrays
-    return tuple(None if array is None else array[weights > 0] for array in arrays)
+    return tuple(None if array is None else array[kept] for array in arrays)
 
 
 def _weighted_moments(Y: Array, weights: Array) -> tuple[Array, Array]:

@@ -25,6 +25,7 @@ COPIES = {
     "five times": lambda X, y: (np.tile(X, (4, 1)), np.tile(y, 4)),
     "six digits": through_text("%g"),
     "three decimals": through_text("%.3f"),
+    "two decimals of y": lambda X, y: (X, y.round(2)),
 }
 
 
@@ -61,17 +62,33 @@ def test_close_rows_of_a_smooth_function_are_not_copies():
 
 
 def test_repeats_that_disagree_are_not_copies_and_neither_are_ties():
-    X = np.c_[[1, 1, 2, 2, 2, 3, 3, 3, 4]]
-    assert n_counted(X, [5, 5, 6, 6, 7, 8, 8, 9, 8]) == 1 + 2 + 3 + 1
+    X, y = np.c_[[1, 1, 2, 2, 2, 3, 3, 3, 4]], [5, 5, 6, 6, 7, 8, 8, 9, 8]
+    assert n_counted(X, y) == n_counted(np.tile(X, (3, 1)), 3 * y) == 1 + 2 + 3 + 1
 
 
-def test_counts_that_tie_by_chance_keep_their_noise():
-    x = np.repeat(np.arange(8.0), 200)
-    y = np.random.default_rng(0).poisson(1 + x / 8)
-    model = GP().fit(x[:, None], y)
-    assert model.noise_variance_ == pytest.approx(
-        y.reshape(8, -1).var(axis=1).mean(), 0.02
-    )
+@pytest.mark.parametrize("count", [2, 50])
+def test_ratings_that_tie_by_chance_all_count_but_their_copies_do_not(count):
+    r = np.random.default_rng(0)
+    X = np.repeat(r.uniform(0, 10, (100, 1)), count, axis=0)
+    y = np.round(3 + np.sin(X[:, 0]) + 0.6 * r.normal(size=len(X)))
+    assert n_counted(X, y) == len(y)
+    rows = np.arange(150) % 100 * count
+    assert n_counted(X[rows], y[rows]) == 100
+
+
+def test_rounded_copies_of_real_repeats_count_once_and_many_repeats_in_full():
+    r = np.random.default_rng(0)
+    X, y = np.repeat(r.uniform(size=(30, 2)), 2, axis=0), r.normal(size=60)
+    X_copy, y_copy = COPIES["six digits"](X, y)
+    assert n_counted(np.vstack([X, X_copy]), np.append(y, y_copy)) == 60
+    assert n_counted(np.zeros((20_000, 1)), r.normal(size=20_000)) == 20_000
+
+
+def test_precise_measurements_are_not_taken_for_roundings():
+    r = np.random.default_rng(0)
+    x = np.repeat(r.uniform(0, 10, 12), 3)
+    model = GP().fit(x[:, None], np.sin(x) + 1e-3 * r.normal(size=36))
+    assert model.noise_variance_ == pytest.approx(1e-6, rel=0.4)
 
 
 def test_a_simulator_that_is_run_twice_is_still_interpolated():

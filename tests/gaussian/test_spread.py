@@ -190,9 +190,10 @@ def test_a_weight_is_a_power_of_its_rows_density():
     close((mean[:1], std[:1]), rest.predict(X[:1], return_std=True))
 
 
-def test_a_tiny_weight_hides_an_outlier():
+@pytest.mark.parametrize("tiny", [1e-12, 1e-320])
+def test_a_tiny_weight_hides_an_outlier(tiny):
     X, y = table(60)
-    y[0], weights = 30.0, np.append(1e-12, np.ones(59))
+    y[0], weights = 30.0, np.append(tiny, np.ones(59))
     model = GP().fit(X, y, sample_weight=weights)
     close(
         model.predict(QUERIES, True),
@@ -201,7 +202,9 @@ def test_a_tiny_weight_hides_an_outlier():
     )
 
 
-@pytest.mark.parametrize("weights", [[1, -1, 1], [1, np.nan, 1], [0, 0, 0], [1, 1]])
+@pytest.mark.parametrize(
+    "weights", [[1, -1, 1], [1, np.nan, 1], [0, 0, 0], [1, 1], 1e308, 1e-320]
+)
 def test_bad_weights_are_named(weights):
     with pytest.raises(ValueError, match="sample_weight"):
         GP().fit(*table(3), sample_weight=weights)
