@@ -1,5 +1,6 @@
 """A kernel at one set of values, as users read it and as tasks evaluate it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +33,7 @@ class Hyperparameters:
         require_unmasked(theta, "theta")
         size = len(self.covariance.roles)
         theta = np.array(theta, dtype=np.float64).ravel()
-        if len(theta) != size or np.isnan(theta).any():
+        if len(theta) != size or any(map(math.isnan, theta.tolist())):
             raise ValueError(
                 f"theta must hold the logarithms of the kernel's {size} free "
                 f"hyperparameters, as kernel_.theta does. Got {theta}."

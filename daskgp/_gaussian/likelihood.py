@@ -134,7 +134,8 @@ def _derivative_products(
     covariance: Covariance, X: Array, alpha: Array, rows: Array
 ) -> Array:
     run = slice(rows[0], rows[-1] + 1)
-    return np.hstack([covariance.multiply_derivatives(X, run, a) for a in alpha.T])
+    products = [covariance.multiply_derivatives(X, run, a) for a in alpha.T]
+    return np.concatenate(products, axis=1)
 
 
 @compiled()
@@ -172,9 +173,8 @@ def _contract(
     V: Array,
 ) -> Array:
     """Return one tile's part of the gradient. B is None on the diagonal."""
-    inverse = np.require(
-        inverse.T if B is None else inverse, requirements=["C", "A", "W"]
-    )
+    inverse = inverse.T if B is None else inverse
+    inverse = inverse if inverse.flags.carray else np.array(inverse, order="C")
     U, Vt = np.array(U, order="C"), np.array(V.T, order="C")
     return covariance.contract(
         A, B, lambda rows: _weights(inverse, U[rows], Vt, rows.start, B is None)

@@ -53,7 +53,7 @@ class Prediction:
             if len(queries) * functional.size <= most:
                 self._local = {c: c.factor().local() for c in posterior.factors}
                 if all(self._local.values()):
-                    self._stored = functional.by_query(queries, self._X)
+                    self._stored = functional.cross(self._X, queries).T
 
     def mean(self) -> Any:
         """Return the mean, of shape (queries[, entries][, targets])."""

@@ -72,40 +72,58 @@ def begin(
     return Climb(best[0], [Step(best[1], best[0].value, time.perf_counter() - started)])
 
 
+@compiled()
+def _update(B: Array, Bs: Array, s: Array, y: Array) -> None:
+    """Apply a BFGS update in place, for a step s and a fall in the gradient y."""
+    sBs, sy, mix = 0.0, 0.0, 1.0
+    for i in range(len(s)):
+        sBs, sy = sBs + s[i] * Bs[i], sy + s[i] * y[i]
+    if not sBs > 0:
+        return
+    if sy < 0.2 * sBs:  # Powell's damping keeps B positive definite.
+        mix, sy = 0.8 * sBs / (sBs - sy), 0.2 * sBs
+    for i in range(len(s)):
+        for j in range(len(s)):
+            u, v = mix * y[i] + (1 - mix) * Bs[i], mix * y[j] + (1 - mix) * Bs[j]
+            B[i, j] += u * (v / sy) - Bs[i] * (Bs[j] / sBs)
+
+
 def _corrected(H: Array, pairs: Sequence[tuple[Array, Array]]) -> Array:
-    """Apply a BFGS update for each step s and fall in the gradient y."""
-    B = H
+    B = H.copy()
     for s, y in pairs:
-        Bs = B @ s
-        sBs, sy = s @ Bs, s @ y
-        if not sBs > 0:
-            continue
-        if sy < 0.2 * sBs:  # Powell's damping keeps B positive definite.
-            mix = 0.8 * sBs / (sBs - sy)
-            y, sy = mix * y + (1 - mix) * Bs, 0.2 * sBs
-        B = B - Bs[:, None] * (Bs / sBs) + y[:, None] * (y / sy)
+        _update(B, B.dot(s), s, y)
     return B
 
 
 @compiled()
-def _coordinate_ascent(B: Array, g: Array, low: Array, high: Array) -> Array:
-    """Return a d near the best. One sweep can put any number of entries on a wall."""
-    d, slope = np.zeros(len(g)), g.copy()
+def _coordinate_ascent(B: Array, g: Array, low: Array, high: Array, d: Array) -> bool:
+    """Move d from 0 towards the best, and say whether it has arrived, to rounding.
+
+    One sweep can put any number of entries on a wall. B gains a slight ridge, which
+    settles directions that have no curvature at all.
+    """
+    slope = g.copy()
+    for i in range(len(g)):
+        B[i, i] += 1e-10 * B[i, i] + 1e-40
     for _ in range(_SWEEPS):
+        is_still = True
         for i in range(len(g)):
             best = min(max(d[i] + slope[i] / B[i, i], low[i]), high[i])
             move, d[i] = best - d[i], best
+            is_still &= abs(move) <= 1e-14 * abs(best)
             if move != 0:
                 for j in range(len(g)):
                     slope[j] -= move * B[i, j]
-    return d
+        if is_still:
+            return True
+    return False
 
 
 def _maximise_quadratic(B: Array, g: Array, low: Array, high: Array) -> Array:
     """Return the d in [low, high] that maximises g.d - d.B.d / 2, by active sets."""
-    # A slight ridge settles directions that have no curvature at all.
-    B = B + np.diag(1e-10 * B.diagonal() + 1e-40)
-    d = _coordinate_ascent(B, g, low, high)
+    B, d = B.copy(), np.zeros(len(g))
+    if _coordinate_ascent(B, g, low, high, d):
+        return d
     slope, free = g - B @ d, (low < d) & (d < high)
     for _ in range(4 * len(g) + 4):
         if len(i := free.nonzero()[0]):
@@ -153,17 +171,30 @@ def _box(
     return box
 
 
+@compiled()
+def _in_theta(d: Array, box: Array) -> Array:
+    """Return the move of theta for the model's step. It lands exactly on any limit."""
+    move = d.copy()
+    for i in range(len(d)):
+        power, down, up, low, high = box[:, i]
+        if d[i] <= low:
+            move[i] = down
+        elif d[i] >= high:
+            move[i] = up
+        elif power != 0:
+            move[i] = math.log1p(power * d[i]) / power
+    return move
+
+
 def _propose(
     B: Array, g: Array, theta: Array, space: Space, powers: Array, radius: float
 ) -> tuple[Array, float, Array]:
     """Return the next theta, the gain that the model expects, and the model's step."""
     below, above = space.lower - theta, space.upper - theta
-    power, down, up, low, high = _box(B.diagonal().copy(), powers, below, above, radius)
-    d = _maximise_quadratic(B, g, low, high)
-    move = np.divide(np.log1p(power * d), power, out=d.copy(), where=power != 0)
-    # Land exactly on a bound that the step reaches.
-    move = np.where(d <= low, down, np.where(d >= high, up, move))
-    return space.clip(theta + move), float(g @ d - 0.5 * d @ B @ d), d
+    box = _box(B.diagonal().copy(), powers, below, above, radius)
+    d = _maximise_quadratic(B, g, box[3], box[4])
+    expected = float(g.dot(d) - 0.5 * d.dot(B).dot(d))
+    return space.clip(theta + _in_theta(d, box)), expected, d
 
 
 def _try(objective: Objective, climb: Climb, theta: Array, started: float) -> float:

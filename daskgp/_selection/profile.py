@@ -69,6 +69,8 @@ class Profile:
         self._likelihood, self._Y = likelihood, likelihood.data.residuals()
         self._space, self._ratios = space, _RATIOS * scales.variance
         self._is_a, self._is_s = space.has(Role.AMPLITUDE), space.has(Role.NOISE)
+        if not (self._is_a.any() or self._is_s.any()):  # Every ratio gives the same.
+            self._ratios = self._ratios[:1]
         # The move of the amplitudes that multiplies the whole kernel by e.
         more = guess(scales._replace(variance=math.e * scales.variance))
         self._louder = more[self._is_a] - guess(scales)[self._is_a]

@@ -98,6 +98,8 @@ def scan(
     coarse = highest = problem.guess()
     if n < 2 or not is_vectors(likelihood.X):
         return [coarse] if rival is None else []
+    if rival is None and {*problem.space.roles} <= {Role.SHAPE, Role.UNKNOWN}:
+        return [coarse]  # Nothing can be scanned.
     profile = Profile(problem, likelihood)
     if (is_period := problem.space.has(Role.PERIOD)).any():
         coarse, highest = _with_periods(problem, likelihood, profile, coarse)

@@ -14,9 +14,13 @@ from ._translate import translate
 
 _STRIP_ENTRIES = 24_576  # Three such strips fit a small second-level cache.
 _OPAQUE_HEIGHT = 320  # A user's kernel costs more per call, so it gets fewer calls.
+_OPAQUE_ENTRIES = 2**20  # And only one, for so many between two sets of rows.
 _WIDTH = 1024  # Columns taken at once by sums that keep no tile.
 _DIAGONAL_ROWS = 64  # Balances the calls against the entries that are not needed.
 _CACHED_ENTRIES = 2**24  # The most values of a user's kernel and its gradient to keep.
+_CACHED_COMPILED = (
+    2**18
+)  # The same for ours, which pays only within the fastest caches.
 
 
 class Covariance:
@@ -41,7 +45,8 @@ class Covariance:
 
     def with_cache(self, X: Array) -> Covariance:
         """Return the kernel for when k(X) and then its gradient will both be needed."""
-        if self.is_compiled or len(X) ** 2 * (8 + len(self.roles)) > _CACHED_ENTRIES:
+        most = _CACHED_COMPILED if self.is_compiled else _CACHED_ENTRIES
+        if len(X) ** 2 * (8 + len(self.roles)) > most:
             return self
         return _CachedCovariance(self._root, X)
 
@@ -116,6 +121,9 @@ class Covariance:
     def cross(self, A: Array, B: Array) -> Array:
         """Return k(A, B), row-major, with no white noise."""
         out = np.empty((len(A), len(B)))
+        if 0 < out.size <= (_STRIP_ENTRIES if self.is_compiled else _OPAQUE_ENTRIES):
+            self._root.write(Strip(Points(A), Points(B)), out, 1.0)
+            return out
         for rows, strip in self._strips(A, B):
             self._root.write(strip, out[rows], 1.0)
         return out
@@ -195,7 +203,7 @@ class Covariance:
 
 
 class _CachedCovariance(Covariance):
-    """Calls a user's kernel once for k(X) and its gradient, if k(X) comes in one tile."""
+    """Evaluates a kernel once for k(X) and its gradient, if k(X) comes in one tile."""
 
     is_cached = True
 
@@ -204,7 +212,9 @@ class _CachedCovariance(Covariance):
         self._whole = Strip(points := Points(X), points, same=True, is_cached=True)
 
     def _is_whole(self, A: Array) -> bool:
-        return len(A) == len(self._whole.A) and np.may_share_memory(A, self._whole.A.X)
+        return A is (X := self._whole.A.X) or (
+            len(A) == len(X) and np.may_share_memory(A, X)
+        )
 
     def _strips(
         self, A: Array, B: Array | None, noise: bool = True
@@ -215,5 +225,7 @@ class _CachedCovariance(Covariance):
 
     def multiply_derivatives(self, X: Array, rows: slice, v: Array) -> Array:
         if self._is_whole(X[rows]):
-            return self._root.contract(self._whole, np.tile(v, (len(v), 1)))[:, 1:]
+            return self._root.contract(self._whole, v[None].repeat(len(v), axis=0))[
+                :, 1:
+            ]
         return super().multiply_derivatives(X, rows, v)

@@ -107,7 +107,7 @@ class Leaf(Node):
 
 def row_dots(P: Array, Q: Array) -> Array:
     """Return sum_j P[i, j] Q[i, j]."""
-    return np.einsum("ij,ij->i", P, Q)
+    return np.vecdot(P, Q)
 
 
 class Constant(Leaf):
@@ -118,6 +118,9 @@ class Constant(Leaf):
 
     def add(self, strip: Strip, out: Array, scale: float) -> None:
         out += scale * self.params[0]
+
+    def multiply(self, strip: Strip, V: Array) -> Array:
+        return (self.params[0] * V.sum(axis=0))[None].repeat(len(strip.A), axis=0)
 
     def _contract_all(self, strip: Strip, W: Array) -> Array:
         return (self.params[0] * W.sum(axis=1))[:, None].repeat(2, axis=1)
@@ -139,6 +142,11 @@ class White(Leaf):
     def add(self, strip: Strip, out: Array, scale: float) -> None:
         if strip.same:
             out.reshape(-1)[:: out.shape[1] + 1] += scale * self.params[0]
+
+    def multiply(self, strip: Strip, V: Array) -> Array:
+        if strip.same:
+            return self.params[0] * V[: len(strip.A)]
+        return np.zeros((len(strip.A), V.shape[1]))
 
     def _contract_all(self, strip: Strip, W: Array) -> Array:
         if not strip.same:
@@ -175,6 +183,9 @@ class Sum(_Pair):
             first, second = second, first
         first.write(strip, out, scale)
         second.add(strip, out, scale)
+
+    def multiply(self, strip: Strip, V: Array) -> Array:
+        return self.left.multiply(strip, V) + self.right.multiply(strip, V)
 
     def contract(self, strip: Strip, W: Array) -> Array:
         left, right = self.left.contract(strip, W), self.right.contract(strip, W)
@@ -288,18 +299,26 @@ class Dot(Leaf):
     """
 
     def write(self, strip: Strip, out: Array, scale: float) -> None:
+        if strip.is_cached:
+            np.multiply(self._cached(strip), scale, out=out)
+            return
         out.fill(scale * self.params[0] ** 2)
-        blas.add_product(out, strip.A.as_rows(), strip.B.as_rows().T, float(scale))
+        blas.add_product(out, strip.A.as_rows(), strip.B.as_columns(), float(scale))
+
+    def _cached(self, strip: Strip) -> Array:
+        return strip.A.derived(self, lambda _: self.values(Strip(strip.A, strip.B)))
 
     def multiply(self, strip: Strip, V: Array) -> Array:
         inner = strip.B.as_columns() @ V
         return strip.A.as_rows() @ inner + self.params[0] ** 2 * V.sum(axis=0)
 
     def _contract_all(self, strip: Strip, W: Array) -> Array:
-        A, offset = strip.A.as_rows(), self.params[0] ** 2 * W.sum(axis=1)
+        offset = self.params[0] ** 2 * W.sum(axis=1)
+        if strip.is_cached:
+            return np.array([row_dots(W, self._cached(strip)), 2.0 * offset]).T
+        A = strip.A.as_rows()
         blas.add_product(weighted := np.zeros_like(A), W, strip.B.as_rows())
-        inner = row_dots(weighted, A)
-        return np.column_stack([offset + inner, 2.0 * offset])
+        return np.column_stack([offset + row_dots(weighted, A), 2.0 * offset])
 
     def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
         return row_dots(X, X) + self.params[0] ** 2, np.zeros(len(X))

@@ -5,10 +5,11 @@ What such a kernel returns may be its own cache, so it is never written to.
 
 import copy
 import math
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from sklearn import config_context
+from sklearn import clone, config_context
 from sklearn.gaussian_process.kernels import Kernel
 
 from .._common.typing import Array
@@ -18,6 +19,7 @@ from ._scales import Scales
 from ._strips import Strip
 
 _DIAGONAL_ROWS = 64
+_CHECKED = {"assume_finite": True, "skip_parameter_validation": True}
 
 
 def _checked(K: Array, *inputs: Array) -> Array:
@@ -36,10 +38,35 @@ class Opaque(Node):
         self.roles = (Role.UNKNOWN,) * kernel.n_dims
 
     def at(self, theta: Array) -> Self:
-        moved = copy.copy(self)
-        if len(theta):
-            moved.kernel = self.kernel.clone_with_theta(theta)
+        if not len(theta):
+            return self
+        kernel, moved = self._with_theta(theta), object.__new__(type(self))
+        vars(moved).update(vars(self), kernel=kernel)
         return moved
+
+    @cached_property
+    def _positions(self) -> dict[str, int | slice] | None:
+        """Each hyperparameter's place in theta, unless the kernel has a way of its own."""
+        cls, positions, start = type(self.kernel), dict[str, int | slice](), 0
+        for h in self.kernel.hyperparameters:
+            if not h.fixed:
+                stop = start + h.n_elements
+                positions[h.name] = slice(start, stop) if h.n_elements > 1 else start
+                start = stop
+        is_usual = (
+            cls.theta is Kernel.theta
+            and cls.clone_with_theta is Kernel.clone_with_theta
+        )
+        return positions if is_usual and start == len(self.roles) else None
+
+    def _with_theta(self, theta: Array) -> Kernel:
+        if self._positions is None:
+            return self.kernel.clone_with_theta(theta)
+        # Setting theta itself searches the kernel's attributes each time.
+        values = np.exp(theta)
+        kernel = clone(self.kernel)
+        kernel.set_params(**{name: values[at] for name, at in self._positions.items()})
+        return kernel
 
     def _call(self, A: Array, *B: Array) -> Array:
         return _checked(self.kernel(A, *B), A, *B)
@@ -81,7 +108,7 @@ class Opaque(Node):
             else:
                 K, dK = self._with_gradient(A, None if is_own else B[columns])
             sums[:, 0] += row_dots(W[:, columns], K)
-            sums[:, 1:] += (W[:, None, columns] @ dK)[:, 0]
+            sums[:, 1:] += np.vecmat(W[:, columns], dK)
         return sums
 
     def _signal(self, X: Array, size: int = _DIAGONAL_ROWS) -> Array:
@@ -106,7 +133,7 @@ class Pairwise(Opaque):
 
     def _call(self, A: Array, *B: Array) -> Array:
         # Its products use NumPy's BLAS. Those threads and SciPy's stall each other.
-        with one_blas_thread(), config_context(assume_finite=True):  # Checked already.
+        with one_blas_thread(), config_context(**_CHECKED):
             return super()._call(A, *B)
 
     def _with(self, gamma: float) -> Kernel:
@@ -114,11 +141,8 @@ class Pairwise(Opaque):
         kernel.gamma = gamma
         return kernel
 
-    def at(self, theta: Array) -> Self:
-        moved = copy.copy(self)
-        if len(theta):
-            moved.kernel = self._with(np.exp(theta[0]))
-        return moved
+    def _with_theta(self, theta: Array) -> Kernel:
+        return self._with(np.exp(theta[0]))
 
     def _with_gradient(self, A: Array, B: Array | None) -> tuple[Array, Array]:
         gamma, step = self.kernel.gamma, math.exp(self._STEP)

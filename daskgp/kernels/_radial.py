@@ -5,6 +5,7 @@ dk/dlog(l_f) = S ((a_f - b_f) / l_f)^2. So each kernel only gives k and S from r
 """
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,9 @@ class Radial(Leaf):
         return A, strip.B.as_columns(), w
 
     def write(self, strip: Strip, out: Array, scale: float) -> None:
+        if strip.is_cached:
+            np.multiply(self._layers(strip)[0], scale, out=out)
+            return
         loops.squared_distances(*self._geometry(strip), out)
         self._values(out, float(scale))
 
@@ -66,16 +70,26 @@ class Radial(Leaf):
         self._slopes(S)
         return S, w
 
+    def _layers(self, strip: Strip) -> list[Array]:
+        """Return k, its derivative by each shape, and that by a single scale or else S."""
+
+        def make(_: Array) -> list[Array]:
+            loops.squared_distances(*self._geometry(strip), r2 := strip.empty())
+            if len(self.params) > 1 + self.n_shapes:
+                return [*self._slopes(r2), r2]
+            finite = np.minimum(r2, sys.float_info.max)  # Where S is 0, so is S r2.
+            return [*self._slopes(r2), np.multiply(r2, finite, out=finite)]
+
+        return strip.A.derived(self, make) if strip.is_cached else make(strip.A.X)
+
     def _contract_all(self, strip: Strip, W: Array) -> Array:
-        A, Bt, w = self._geometry(strip)
-        S, sums = strip.empty(), np.empty((len(A), 1 + len(w)))
-        loops.squared_distances(A, Bt, w, S)
-        K, *by_shape = self._slopes(S)
-        loops.weighted_sums(A, Bt, w, W, K, S, sums)
-        if len(self.params) == len(w) and not by_shape:
-            return sums
-        shapes = [row_dots(W, D) for D in by_shape]
-        return np.column_stack([sums[:, 0], *shapes, sums[:, 1:].sum(axis=1)])
+        layers = self._layers(strip)
+        if len(self.params) == 1 + self.n_shapes:
+            return np.array([row_dots(W, layer) for layer in layers]).T
+        (K, S), sums = layers, np.empty((len(W), 1 + len(self.params)))
+        S = S.copy() if strip.is_cached else S
+        loops.weighted_sums(*self._geometry(strip), W, K, S, sums)
+        return sums
 
     def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
         return np.ones(len(X)), np.zeros(len(X))

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg.blas import dtrsv
 
 from .._common.typing import Array
 from .._runtime import INLINE, Backend, Graph, LazyGraph, Ref, current_backend
-from .._runtime.placement import NARROW_SOLVE, SOLVE, VECTOR_SOLVE, Work, place
+from .._runtime.placement import MATRIX, NARROW_SOLVE, SOLVE, VECTOR_SOLVE, Work, place
 from .._runtime.resources import SMALL
 from .._runtime.room import kept_by_each
 from .._runtime.rowwise import with_row_chunks
+from . import _blas as blas
 from . import _inverse as inverse
 from . import _schur as schur
 from . import _tiles as tiles
@@ -41,6 +43,8 @@ class TiledSolver:
     def factorise(self, matrix: Matrix) -> TiledFactor:
         """Return the factor, in n^3 / 3 flops."""
         n = len(matrix.X)
+        if n <= min(self.block_size or n, MATRIX.inline):
+            return _SingleTile(self, matrix)
         backend, sizes = arrange(n, self.block_size)
         graph, memory = backend.graph(), kept_by_each(backend, factor_bytes(n))
         source, inputs = _source(matrix, graph, slices(sizes), {})
@@ -237,8 +241,36 @@ class TiledFactor:
             triangle, log_det = append_row(triangle, source, size, most)
             parts = matrix.X, triangle, inputs, [log_det], factor.log_determinant
             factor = TiledFactor(self.solver, self.backend, *parts)
-        factor._copy = self._copy
+        if not self.is_local:
+            factor._copy = self._copy
         return factor
 
     def lower(self) -> Any:
         return self._lazy_triangle(current_backend()).to_dask()
+
+
+class _SingleTile(TiledFactor):
+    """A small factor, whose frequent calls skip the graph. That would double their time."""
+
+    backend, is_local, layout = INLINE, True, Layout(1, 1)
+
+    def __init__(self, solver: TiledSolver, matrix: Matrix) -> None:
+        self._tile = L = tiles.add_diagonal(matrix.block(matrix.X), matrix.diagonal)
+        blas.cholesky(L)
+        self.solver, self.X, self.n, self.inputs = solver, matrix.X, len(L), {}
+        self.L, self.sizes, self.rows = {(0, 0): L}, [len(L)], [slice(0, len(L))]
+        self.log_determinant = tiles.log_determinant(L)
+
+    def _divided(self, B: Array, transpose: bool) -> Array:
+        if B.shape[1] == 1:  # Too short for the GIL to matter.
+            return dtrsv(self._tile, B[:, 0], lower=True, trans=transpose)[:, None]
+        return blas.solve(self._tile, np.array(B, float, order="C"), transpose)
+
+    def solve(self, B: Array) -> Array:
+        return self._divided(self._divided(B, False), True)
+
+    def whiten(self, B: Array) -> Array:
+        return self._divided(B, False)
+
+    def contract_inverse(self, term: Callable[..., Array], U: Array) -> Array:
+        return term(blas.gram(blas.invert(self._tile.copy("F"))), self.X, None, U, U)

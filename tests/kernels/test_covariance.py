@@ -34,6 +34,20 @@ class OwnWhite(White):
     pass
 
 
+class OwnTheta(Laplacian):
+    """Keeps a value that follows from theta up to date."""
+
+    factor = 1.0
+
+    @Laplacian.theta.setter
+    def theta(self, theta):
+        self.rate, self.factor = np.exp(theta[0]), 1.0 + (theta[0] > -0.65)
+
+    def __call__(self, X, Y=None, eval_gradient=False):
+        Y = None if Y is None else self.factor * Y
+        return super().__call__(self.factor * X, Y, eval_gradient)
+
+
 COMPILED = [
     k.RBF(1.2),
     k.RBF(LENGTHS),
@@ -70,6 +84,7 @@ DIFFERENCED = [
 USERS = [
     C(2.0) * Laplacian(),
     HalvedRBF(LENGTHS),
+    C(2.0) * OwnTheta(),
     Laplacian() * k.RBF() + OwnWhite(0.2),
 ]
 
@@ -236,6 +251,15 @@ def test_dot_products_are_right_for_one_row_or_feature(m, n, d):
     close(covariance.multiply(A, B, v[:, None])[:, 0], kernel(A, B) @ v, 1e-14)
     scaled = Covariance.of(C(2.0) * kernel, A).contract(A, B, W.__getitem__)
     close(scaled, 2 * np.array([np.sum(W * kernel(A, B)), 2 * 0.49 * W.sum()]), 1e-14)
+
+
+@pytest.mark.parametrize(
+    "kernel", [k.RBF(1e-150), k.RationalQuadratic(1e-150)], ids=str
+)
+def test_distances_that_overflow_add_nothing_to_a_gradient(kernel):
+    X = np.array([[0.0, 0.0], [1e10, 1e10]])
+    sums = Covariance.of(kernel, X).contract(X, None, np.ones((2, 2)).__getitem__)
+    np.testing.assert_array_equal(sums, 0.0)
 
 
 def test_a_users_kernel_is_called_once_for_each_point_of_a_one_tile_search():
