@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .._common.typing import Array
@@ -93,13 +93,13 @@ def substitute_vector(
     Each entry of the factor is read once, so the speed is that of memory, and a graph's
     bookkeeping would take as long as the work. Plain threads share the tile rows.
     """
-    parts, started = [x[own] for own in rows], dict[int, Future[None]]()
+    parts, solved = [x[own] for own in rows], list[threading.Event]()
     order = range(len(rows))[:: -1 if transpose else 1]
 
     def solve_row(i: int) -> None:
         for k in order[: order.index(i)]:
-            if started:
-                started[k].result()
+            if solved:
+                solved[k].wait()
             if transpose:
                 blas.add_product(parts[i][:, None], L[k, i].T, parts[k][:, None], -1.0)
             else:
@@ -111,8 +111,24 @@ def substitute_vector(
         for i in order:
             solve_row(i)
         return
+    waiting = iter(order)
+    solved += [threading.Event() for _ in rows]
+
     # Rows start in order and wait only for earlier ones, so they cannot deadlock.
-    with one_blas_thread(), ThreadPoolExecutor(min(n_threads, _MOST_THREADS)) as pool:
-        for i in order:
-            started[i] = pool.submit(one_blas_thread()(solve_row), i)
-        started[order[-1]].result()
+    @one_blas_thread()
+    def take_rows() -> None:
+        try:
+            for i in waiting:
+                solve_row(i)
+                solved[i].set()
+        except BaseException:
+            for event in solved:
+                event.set()
+            raise
+
+    # The caller has a core already, and goes on while the others start.
+    with ThreadPoolExecutor(n_others := min(n_threads, _MOST_THREADS) - 1) as pool:
+        others = [pool.submit(take_rows) for _ in range(n_others)]
+        take_rows()
+    for other in others:
+        other.result()

@@ -38,7 +38,8 @@ import threading, dask, numpy as np, daskgp.linalg._tiled
 from sklearn.gaussian_process.kernels import RBF
 daskgp.linalg._tiled.VECTOR_SOLVE = daskgp.linalg._tiled.Work(0)
 dask.config.set(num_workers=2)
-model = daskgp.DistributedExactGPRegressor(RBF(), alpha=3, optimizer=None).fit([[0]], [0])
+model = daskgp.DistributedExactGPRegressor(RBF(), alpha=3, optimizer=None, block_size=1)
+model.fit([[0], [100]], [0, 0])
 def serve():
     threading.main_thread().join()
     print(model.predict([[0]], return_std=True)[1][0] ** 2)
