@@ -6,6 +6,7 @@ from os import PathLike
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process.kernels import RBF, Kernel
@@ -352,7 +353,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination of the predicted mean."""
         mean, y, weights = inputs.with_predictions(self, X, y, sample_weight)
-        return r2_score(y, mean, sample_weight=weights)
+        with config_context(skip_parameter_validation=True):  # They are checked arrays.
+            return r2_score(y, mean, sample_weight=weights)
 
     @property
     def L_(self) -> Any:

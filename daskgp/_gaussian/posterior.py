@@ -113,9 +113,9 @@ def condition(
         alphas.append(alpha)
         betas += [] if beta is None else [beta]
         total += value
-    if not np.isfinite(total):
+    if not math.isfinite(total):
         raise np.linalg.LinAlgError("The likelihood is not finite.")
-    alpha, beta = np.hstack(alphas), np.hstack(betas) if betas else None
+    alpha, beta = np.concatenate(alphas, axis=1), np.hstack(betas) if betas else None
     return Posterior(data, hyperparameters, solver, caches, alpha, beta, total)
 
 

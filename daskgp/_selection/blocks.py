@@ -43,7 +43,9 @@ def local_blocks(coordinates: Array, depth: int) -> list[Array]:
 def blocks_under(likelihood: Likelihood, theta: Array, depth: int) -> list[Array]:
     """Return blocks that are local in units of theta's length scales, as far as known."""
     X = likelihood.X
-    if not (depth and is_vectors(X)):  # No geometry: keep the order.
+    if not depth:
+        return [np.arange(len(X))]
+    if not is_vectors(X):  # No geometry: keep the order.
         return np.array_split(np.arange(len(X)), 2**depth)
     if np.any(precision := likelihood.covariance.at(theta).precision()):
         return local_blocks(X * np.sqrt(precision), depth)

@@ -5,9 +5,11 @@ and s. It treats a trend as known, and is used only to choose starts.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from scipy.linalg.lapack import dormqr, dsytrd
+from scipy.linalg.lapack import dormqr, dpotrf, dsytrd, dtrtrs
 
 from .._common.jit import compiled
 from .._common.typing import Array
@@ -27,6 +29,16 @@ def _tridiagonal(K: Array, Y: Array) -> Array:
     rotated = dormqr("L", "T", Q[1:, :-1], tau, Y[1:], _WORK + Y.shape[1])[0]
     T = np.zeros((len(K), 2 + Y.shape[1]))
     T[:, 0], T[1:, 1], T[0, 2:], T[1:, 2:] = diagonal, left, Y[0], rotated
+    return T
+
+
+def _diagonal(K: Array, Y: Array, known: float) -> Array:
+    """Return a T that serves only for a = 1 and s = 0, in a quarter of the time."""
+    K.flat[:: len(K) + 1] += known
+    L, failed = dpotrf(K, lower=True, clean=False, overwrite_a=True)
+    T, roots = np.zeros((len(K), 2 + Y.shape[1])), L.diagonal()[:, None]
+    T[:, :1] = np.nan if failed else roots**2 - known
+    T[:, 2:] = roots * dtrtrs(L, Y, lower=True)[0]
     return T
 
 
@@ -69,11 +81,11 @@ class Profile:
         self._likelihood, self._Y = likelihood, likelihood.data.residuals()
         self._space, self._ratios = space, _RATIOS * scales.variance
         self._is_a, self._is_s = space.has(Role.AMPLITUDE), space.has(Role.NOISE)
-        if not (self._is_a.any() or self._is_s.any()):  # Every ratio gives the same.
-            self._ratios = self._ratios[:1]
         # The move of the amplitudes that multiplies the whole kernel by e.
         more = guess(scales._replace(variance=math.e * scales.variance))
-        self._louder = more[self._is_a] - guess(scales)[self._is_a]
+        self._louder = more[self._is_a]
+        if len(self._louder):
+            self._louder -= guess(scales)[self._is_a]
         silent = likelihood.covariance.at(np.where(self._is_s, -np.inf, more))
         known = likelihood.data.noise.mean(axis=1) + silent.diagonal(likelihood.X)[1]
         # A mean of c observations, times the root of c, has the noise of one.
@@ -81,6 +93,10 @@ class Profile:
         self._is_merged = bool((self._roots != 1).any())
         self._Y = self._roots * self._Y
         self._known, self._uneven = known.min(), known - known.min()
+        self._reduce: Callable[[Array, Array], Array] = _tridiagonal
+        if not (len(self._louder) or self._is_s.any()):  # Nothing is profiled out.
+            self._reduce = partial(_diagonal, known=self._known)
+            self._ratios = self._ratios[:1]
 
     def __call__(self, theta: Array, blocks: list[Array]) -> Step:
         """Return theta with its best a and s, and its value up to a constant."""
@@ -90,7 +106,7 @@ class Profile:
             if self._is_merged:
                 K *= self._roots[rows] * self._roots[rows].T
             K.flat[:: len(K) + 1] += self._uneven[rows]
-            parts.append(_tridiagonal(K, self._Y[rows]))
+            parts.append(self._reduce(K, self._Y[rows]))
         T, has_s = np.concatenate(parts), bool(self._is_s.any())
         grid = _grid(T, self._ratios, self._known, len(self._louder) > 0, has_s)
         best, theta = grid[:, 0].argmax(), theta.copy()

@@ -27,6 +27,8 @@ _MISSED = 0.3  # Nats a row by which its steps can miss the top of a sharp peak.
 
 def distinct(thetas: list[Array]) -> list[Array]:
     """Return the thetas in their order, without repeats."""
+    if len(thetas) == 1:
+        return thetas
     unique = {theta.round(6).tobytes(): theta for theta in reversed(thetas)}
     return list(unique.values())[::-1]
 
@@ -35,7 +37,7 @@ def _ladder(fine: Array, coarse: Array, step: float = _STEP) -> list[Array]:
     """Return thetas from ``fine`` up, in which each entry stops at ``coarse``."""
     span = float((coarse - fine).max())
     count = max(round(span / step), int(span > 0))
-    rises = np.linspace(0, span, count, endpoint=False)
+    rises = (i * (span / count) for i in range(count))
     return [np.minimum(fine + rise, coarse) for rise in rises] + [coarse]
 
 
@@ -105,6 +107,8 @@ def scan(
         coarse, highest = _with_periods(problem, likelihood, profile, coarse)
 
     def at(zoom: float) -> Array:
+        if not is_length.any():
+            return coarse
         return np.where(is_length, problem.guess(zoom=zoom), coarse)
 
     if is_several := bool(is_length.sum() > 1):

@@ -303,7 +303,7 @@ class Dot(Leaf):
             np.multiply(self._cached(strip), scale, out=out)
             return
         out.fill(scale * self.params[0] ** 2)
-        blas.add_product(out, strip.A.as_rows(), strip.B.as_columns(), float(scale))
+        blas.add_product(out, strip.A.X, strip.B.X.T, float(scale))
 
     def _cached(self, strip: Strip) -> Array:
         return strip.A.derived(self, lambda _: self.values(Strip(strip.A, strip.B)))

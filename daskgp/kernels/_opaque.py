@@ -87,6 +87,11 @@ class Opaque(Node):
         if own < len(B):
             np.multiply(self._call(A, B[own:]), scale, out=out[:, own:])
 
+    def multiply(self, strip: Strip, V: Array) -> Array:
+        if strip.same:
+            return super().multiply(strip, V)
+        return np.asarray(self._call(strip.A.X, strip.B.X), dtype=np.float64) @ V
+
     def _with_gradient(self, A: Array, B: Array | None) -> tuple[Array, Array]:
         if B is None:
             return self.kernel(A, eval_gradient=True)
@@ -151,4 +156,6 @@ class Pairwise(Opaque):
         return self.kernel(A, B), slope[..., None]
 
     def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+        if self.kernel.metric in ("laplacian", "chi2"):
+            return np.ones(len(X)), np.zeros(len(X))
         return self._signal(X, self._ROWS), np.zeros(len(X))

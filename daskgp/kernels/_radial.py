@@ -6,13 +6,13 @@ dk/dlog(l_f) = S ((a_f - b_f) / l_f)^2. So each kernel only gives k and S from r
 
 import math
 import sys
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from .._common.typing import Array
 from . import _loops as loops
-from ._nodes import Leaf, Role, row_dots
+from ._nodes import Leaf, Node, Role, row_dots
 from ._scales import Scales
 from ._strips import Strip
 
@@ -98,7 +98,8 @@ class Radial(Leaf):
         guess = self.params.copy()
         lengths, own = scales.lengths(), guess[self.n_shapes :]
         if len(own) == 1:  # Their root mean square, over the features that vary.
-            lengths = np.array([math.hypot(*lengths)]) / max(sum(lengths > 0), 1) ** 0.5
+            count = max(int(np.count_nonzero(lengths)), 1)
+            lengths = np.array([math.hypot(*lengths.tolist()) / count**0.5])
         own[:] = np.where(lengths > 0, lengths, own)
         return list(guess)
 
@@ -116,6 +117,32 @@ class Matern(Radial):
     @property
     def shape(self) -> float:
         return self.nu
+
+
+class PairwiseRBF(Node):
+    """k = exp(-gamma |a - b|^2), which is the RBF with a scale of (2 gamma)^-1/2."""
+
+    def __init__(self, gamma: Array, free: Array) -> None:
+        self.gamma, self.free = gamma, free
+        self.inner = Matern((2.0 * gamma) ** -0.5, free, math.inf)
+        self.roles = (Role.UNKNOWN,) * len(self.inner.roles)
+
+    def at(self, theta: Array) -> Self:
+        return type(self)(np.exp(theta), self.free) if len(theta) else self
+
+    def write(self, strip: Strip, out: Array, scale: float) -> None:
+        self.inner.write(strip, out, scale)
+
+    def contract(self, strip: Strip, W: Array) -> Array:
+        sums = self.inner.contract(strip, W)
+        sums[:, 1:] *= -0.5
+        return sums
+
+    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+        return self.inner.diagonal(X)
+
+    def guess(self, scales: Scales) -> list[float]:
+        return list(self.gamma[self.free])
 
 
 class RationalQuadratic(Radial):

@@ -59,6 +59,8 @@ def translate(kernel: stock.Kernel, d: int) -> Node:
         case stock.ExpSineSquared if np.size(kernel.length_scale) == 1:
             own = _parameters(kernel, "length_scale", "periodicity")
             return radial.ExpSineSquared(*own, [Role.SHAPE, Role.PERIOD])
+        case stock.PairwiseKernel if kernel.metric == "rbf" and kernel.gamma:
+            return radial.PairwiseRBF(*_parameters(kernel, "gamma"))
         case stock.PairwiseKernel:
             return Pairwise(kernel)
     if type(kernel) is AutoMatern:

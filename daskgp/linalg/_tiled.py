@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import dtrsv
+from scipy.linalg.lapack import dpotri
 
 from .._common.typing import Array
 from .._runtime import INLINE, Backend, Graph, LazyGraph, Ref, current_backend
@@ -31,6 +32,7 @@ from ._triangle import Triangle
 type Inputs = dict[tuple[int, int], Ref]
 
 _NARROW = schur.BATCH // 2  # Columns too few to give two threads a batch each.
+_TINY = 64  # Rows for which calling LAPACK twice costs more than holding the GIL.
 _BATCHES_PER_GRAPH = 64  # Keeps the graph, too, from growing with the queries.
 
 
@@ -273,4 +275,6 @@ class _SingleTile(TiledFactor):
         return self._divided(B, False)
 
     def contract_inverse(self, term: Callable[..., Array], U: Array) -> Array:
+        if self.n <= _TINY:
+            return term(dpotri(self._tile, lower=True)[0], self.X, None, U, U)
         return term(blas.gram(blas.invert(self._tile.copy("F"))), self.X, None, U, U)

@@ -79,6 +79,8 @@ DIFFERENCED = [
     k.Matern(LENGTHS, nu=0.8),
     k.Matern(1.2, nu=3.5),
     k.PairwiseKernel(0.3, metric="laplacian"),
+    C(2.0) * k.PairwiseKernel(0.3, metric="rbf"),
+    k.PairwiseKernel(0.3, "fixed", metric="rbf") * k.RBF(),
     k.PairwiseKernel(0.3, metric="poly") + k.RBF(),
 ]
 USERS = [

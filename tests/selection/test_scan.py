@@ -9,7 +9,7 @@ from sklearn.gaussian_process import kernels as k
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp._selection import optimizer
 from daskgp._selection.periodogram import likely_periods
-from daskgp._selection.profile import _grid, _tridiagonal
+from daskgp._selection.profile import _diagonal, _grid, _tridiagonal
 from daskgp.kernels import AutoMatern, OnColumns, Periodic
 from daskgp.linalg._tiled import TiledSolver
 from tests.support import C, White, close
@@ -93,6 +93,18 @@ def test_the_profile_is_the_likelihood_at_the_best_amplitude():
         exact, slope = dense.log_marginal_likelihood(dense.kernel_.theta, True)
         close(value - 40 * np.log(2 * np.pi), exact, 1e-6)
         assert slope[0] + slope[2] == pytest.approx(0, abs=1e-5)
+
+
+def test_the_profile_of_a_kernel_with_no_amplitude_or_noise_is_its_likelihood():
+    X, y, clean = data(40)
+    Y, K = np.column_stack([y, clean]), k.RBF(0.4)(X)
+    values = [
+        _grid(_diagonal(M, Y, 0.1), np.ones(1), 0.1, False, False)[0, 0]
+        for M in (-K, K)
+    ]
+    dense = GaussianProcessRegressor(k.RBF(0.4), alpha=0.1, optimizer=None).fit(X, Y)
+    assert values[0] == -np.inf
+    close(values[1] - 40 * np.log(2 * np.pi), dense.log_marginal_likelihood_value_)
 
 
 def branin(X):
