@@ -1,6 +1,7 @@
 """A posterior as the estimator's fitted attributes and saved state, and back."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -10,7 +11,9 @@ from ._gaussian.data import Data, Repeats
 from ._gaussian.hyperparameters import Hyperparameters
 from ._gaussian.posterior import Posterior, lazy_factors
 from ._gaussian.trend import Basis, Trend
+from ._tables import Design
 from .kernels._covariance import Covariance
+from .kernels._metric import Metric
 from .linalg._tiled import TiledSolver
 
 
@@ -58,6 +61,7 @@ def essentials(posterior: Posterior) -> dict[str, Any]:
         posterior.data.trend,
         posterior.data.merge,
     )
+    metric = posterior.hyperparameters.covariance.metric
     return {
         "kernel": posterior.hyperparameters.to_kernel(),
         "noise": data.noise,
@@ -65,6 +69,8 @@ def essentials(posterior: Posterior) -> dict[str, Any]:
         "block_size": cast(TiledSolver, posterior.solver).block_size,
         "n_learned": posterior.hyperparameters.n_learned,
         "trend": trend and [trend.kind, trend.origin, trend.std],
+        "design": trend and trend.design and trend.design.saved(),
+        "metric": metric and list(metric),
         "beta": posterior.beta,
         "known": data.known,
         "weights": data.repeats and data.counts,
@@ -78,7 +84,9 @@ def restore(fitted: Mapping[str, Any], saved: Mapping[str, Any]) -> Posterior:
     saved = {"known": None, "weights": None, "merge": None, **saved}  # Since format 3.
     Y, weights = y.reshape(len(X), -1), saved["weights"]
     group, alpha = saved["merge"] or (np.arange(len(X)), fitted["alpha_"])
+    design, metric = saved.get("design"), saved.get("metric")  # Since format 3.
     trend = saved["trend"] and Trend(*saved["trend"])
+    trend = replace(trend, design=Design(**design)) if design else trend
     data = Data(
         X=X,
         Y=Y,
@@ -93,7 +101,7 @@ def restore(fitted: Mapping[str, Any], saved: Mapping[str, Any]) -> Posterior:
         known=saved["known"],
         repeats=None if weights is None else Repeats.of(weights, Y),
     ).merged(group)
-    covariance = Covariance.of(saved["kernel"], X)
+    covariance = Covariance.of(saved["kernel"], X).in_metric(metric and Metric(*metric))
     solver = TiledSolver(saved["block_size"])
     return Posterior(
         data,

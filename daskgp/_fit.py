@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import cache
 from itertools import cycle
 from typing import Any, NamedTuple, cast
@@ -34,11 +35,14 @@ from ._selection.prior import check_prior
 from ._selection.problem import Problem, Start
 from ._selection.search import Optimum, maximise
 from ._settings import Settings
+from ._tables import Column, Design
 from .kernels import AutoMatern
+from .kernels._columns import attach, in_days
 from .kernels._covariance import Covariance
+from .kernels._metric import Metric
 from .kernels._nodes import Role
 from .kernels._prepare import adapt, check_kernel, copied
-from .kernels._scales import Scales
+from .kernels._scales import Scales, has_gaps
 from .linalg._factor import Solver
 from .linalg._tiled import TiledSolver
 
@@ -60,7 +64,7 @@ def fit(
     y: Array,
     noise_variance: Any,
     weights: Array,
-    names: Sequence[str],
+    columns: Sequence[Column],
     previous: Posterior | None,
     warm: Kernel | None,
 ) -> Fit:
@@ -76,18 +80,25 @@ def fit(
     )
     data = Data.of(
         *(X, y, noise_variance, weights),
-        trend=settings.trend,
+        trend=_trend(settings, columns, X),
         normalize=normalize,
         alpha=settings.alpha,
         is_alpha_scaled=not is_auto,
     )
     if len(data) > _MANY_ROWS:
         require_room(len(data), len(previous.data) if previous else 0)
-    adapt(kernel, scales := cache(data.scales), names)
+    is_category = [column.kind == "category" for column in columns]
+    metric = (
+        Metric.of(data.given.X, is_category)
+        if any(is_category) or has_gaps(X)
+        else None
+    )
+    attach(kernel, columns, data.given.X, data.given.Y)
+    adapt(kernel, scales := cache(lambda: _scales(data, metric)))
     if len(X) > MATRIX.inline:  # A smaller fit is too short to check its kernel first.
         check_kernel(kernel, X)
     with _explaining(kernel, X):
-        covariance = Covariance.of(kernel, X)
+        covariance = Covariance.of(kernel, X).in_metric(metric)
     is_free = settings.optimizer is not None and len(covariance.roles) > 0
     hyperparameters = Hyperparameters(
         kernel, covariance, n_learned=len(data.given) * is_free
@@ -118,6 +129,21 @@ def fit(
             )
 
 
+def _trend(settings: Settings, columns: Sequence[Column], X: Array) -> Any:
+    """Return the parameter, or a design if it is linear in more or less than X itself."""
+    if not settings.has_linear_trend:
+        return settings.trend
+    if isinstance(settings.trend, list | tuple) and X.dtype.kind in "biuf":
+        return Design.of_rows(X, columns, settings.trend)
+    if has_gaps(X) or any(column.levels for column in columns):
+        return Design.of_rows(X, columns, range(len(columns)))
+    return "linear"
+
+
+def _scales(data: Data, metric: Metric | None) -> Scales:
+    return metric.scales(data.scales()) if metric else data.scales()
+
+
 def prior(kernel: Kernel, X: Array, n_targets: int) -> Posterior:
     """Return the GP before any data, for inputs like X."""
     none = np.empty((0, n_targets))
@@ -131,6 +157,9 @@ def extend(
 ) -> Posterior:
     """Return the posterior with more rows, at the same hyperparameters and scaling."""
     hyperparameters, solver = posterior.hyperparameters, posterior.solver
+    if has_gaps(X):
+        covariance = hyperparameters.covariance.with_gaps(posterior.data.given.X)
+        hyperparameters = replace(hyperparameters, covariance=covariance)
     data, is_appended = posterior.data.extended(X, y, noise_variance, weights)
     matrices = kernel_matrices(data, hyperparameters.covariance)
     stage(f"Factorising {len(data):,} rows")
@@ -190,7 +219,7 @@ def _learn(
     searched = (
         without_copies(data) if _minds_copies(settings, data, covariance) else data
     )
-    scales = scales if searched is data else searched.scales()
+    scales = scales if searched is data else _scales(searched, covariance.metric)
     # A target that is all zeros would only pull every variance down.
     varies = data.given.Y.any(axis=0)
     if varies.any() and not varies.all():
@@ -263,7 +292,7 @@ def _fingerprint(
     settings: Settings, data: Data, y: Array, noise_variance: Any, weights: Array
 ) -> str:
     """Return a digest of all that defines the search's problem, the same on any machine."""
-    kernel = settings.kernel or AutoMatern()
+    kernel = in_days(settings.kernel or AutoMatern())
     digest = hashlib.sha256(f"{kernel} {settings.normalize_y}".encode())
     parameters = [v for v in kernel.get_params().values() if not callable(v)]
     parameters += [weights] if (weights != 1).any() else []

@@ -1,7 +1,8 @@
 """The exact GP estimator: parameters, validation and fitted attributes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -31,7 +32,10 @@ from ._plan import check_size
 from ._runtime import reporting, stage
 from ._selection.subsets import Subsets
 from ._settings import Settings
-from .kernels._prepare import with_names
+from ._tables import Column, Encoding, as_rows, surveyed
+from .kernels._columns import in_days, in_units
+from .kernels._covariance import Covariance
+from .kernels._scales import has_gaps, is_vectors
 from .kernels._translate import additive_terms
 
 _PARAMETERS = [field.name for field in fields(Settings)]
@@ -63,9 +67,10 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         The number of targets of the prior. ``fit`` checks y against it.
     random_state : int, RandomState or None
         Seeds restarts and ``init="subsets"``. Nothing else in a fit is random.
-    trend : None, "constant", "linear" or callable
-        A mean function, with coefficients by generalised least squares. A callable
-        takes rows of X as an array, and returns one column per basis function.
+    trend : None, "constant", "linear", list or callable
+        A mean function, with coefficients by generalised least squares. A list has the
+        names or positions of the columns in which it is linear. A callable takes rows
+        of X as an array, and returns one column per basis function.
     log_prior : callable, optional
         Takes ``kernel.theta`` and returns a log density, for a MAP estimate.
     init : "auto", "local", "subsets", "kernel" or Subsets, default="auto"
@@ -90,7 +95,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     kernel_ : kernel
         The kernel with its learned hyperparameters.
     X_train_, y_train_ : arrays
-        The training data. ``y_train_`` is ``(y - y_mean_) / y_scale_``.
+        The training data, with X as numbers. ``y_train_`` is ``(y - y_mean_) / y_scale_``.
     y_mean_, y_scale_ : float or array of shape (n_targets,)
     alpha_ : array in the shape of y
         The weights of the posterior mean.
@@ -111,13 +116,14 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     """
 
     _FORMAT = 3
-    _derived = ("_posterior",)
+    _derived = ("_posterior", "_encoding")
     _optional = (*SavedState._optional, "trend_coef_")
     # Lets a Pipeline pass return_std on when metadata routing is enabled.
     __metadata_request__predict: ClassVar = dict.fromkeys(
         ["return_std", "return_cov", "include_noise", "noise_variance"], True
     )
     _posterior: Posterior
+    _encoding: Encoding | None  # None if X held only numbers.
     kernel_: Kernel
     X_train_: Array
 
@@ -132,7 +138,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         copy_X_train: bool = True,
         n_targets: int | None = None,
         random_state: Any = None,
-        trend: str | Callable[[Array], Any] | None = None,
+        trend: str | Sequence[str | int] | Callable[[Array], Any] | None = None,
         log_prior: Callable[[Array], float] | None = None,
         init: str | Subsets = "auto",
         max_iter: int | None = None,
@@ -168,6 +174,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features), or a sequence of objects
+            It may have gaps. A frame may hold text, categories, dates and durations.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
         noise_variance : float, or array-like of shape (n_samples,) or that of y
             Known noise of each row, in y's units. It adds to the other noise in
@@ -189,7 +196,10 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             settings = replace(settings, alpha=alpha)
         check_size(X, n_freed)  # Dask may only now have counted the rows.
         vectors = self.kernel is None or self.kernel.requires_vector_input
-        rows = inputs.as_features(X, vectors=vectors)
+        encoding = None
+        if (vectors or settings.has_linear_trend) and Encoding.is_needed(X):
+            encoding, vectors = Encoding.of(surveyed(X)), True
+        rows = as_rows(X, encoding) if vectors else inputs.as_features(X, vectors=False)
         y = inputs.as_targets(y, len(rows))
         if not (weights := inputs.as_weights(sample_weight, len(rows))).any():
             raise ValueError(inputs.NO_WEIGHT)
@@ -200,14 +210,15 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         features = inputs.feature_attributes(X) if rows.ndim > 1 else {}
         if self.copy_X_train:
             rows, y = rows.copy(), y.copy()
-        names = list(features.get("feature_names_in_", ()))
+        columns = _columns(encoding, features)
         warm = self.kernel_ if self.warm_start and previous else None
         with reporting(self.verbose):
             fit = _fit.fit(
-                settings, rows, y, noise_variance, weights, names, previous, warm
+                settings, rows, y, noise_variance, weights, columns, previous, warm
             )
         search = {
             "kernel_": fit.posterior.hyperparameters.to_kernel(),
+            "_encoding": encoding,
             "n_iter_": fit.n_iter,
             "history_": fit.history,
         }
@@ -269,7 +280,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             X, noise_variance = inputs.paired(X, noise_variance=noise_variance)
         queries = self._queries(X)
         posterior = self._posterior_or_prior(queries)
-        value = Value(posterior.hyperparameters.covariance, include_noise)
+        value = Value(_covariance(posterior, queries), include_noise)
         made = self._predict(posterior, value, queries, return_std, return_cov)
         widen = noisy_std if return_std else noisy_covariance
         return (made[0], widen(made[1], noise_variance)) if is_noisy else made
@@ -286,17 +297,18 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         COUNT.check(n_samples, "n_samples")
         queries, random = self._queries(X), check_random_state(random_state)
         posterior = self._posterior_or_prior(queries)
-        value = Value(posterior.hyperparameters.covariance, include_noise)
+        value = Value(_covariance(posterior, queries), include_noise)
         with reporting(self.verbose):
             return sample(Prediction(posterior, value, queries), n_samples, random)
 
     def predict_gradient(self, X: Any, return_std: bool = False) -> Any:
         """Return the mean's derivative by each feature and, if asked, its std.
 
-        Each has shape (n_queries, n_features[, n_targets]).
+        Each has shape (n_queries, n_features[, n_targets]). A time's is per day, and a
+        category's or a gap's is 0.
         """
         posterior, queries = self._fitted(), self._queries(X)
-        slopes = Slopes(posterior.hyperparameters.covariance, posterior.data.X[:1])
+        slopes = Slopes(_covariance(posterior, queries), posterior.data.X[:1])
         return self._predict(posterior, slopes, queries, return_std)
 
     def predict_components(self, X: Any, return_std: bool = False) -> Any:
@@ -305,9 +317,9 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         Each has shape (n_queries, len(component_names_)[, n_targets]). The last
         component is the mean function, so the means add up to the prediction.
         """
-        posterior = self._fitted()
-        terms = Components(posterior.hyperparameters.covariance)
-        return self._predict(posterior, terms, self._queries(X), return_std)
+        posterior, queries = self._fitted(), self._queries(X)
+        terms = Components(_covariance(posterior, queries))
+        return self._predict(posterior, terms, queries, return_std)
 
     def loo_predict(
         self, return_std: bool = False, *, include_noise: bool = True
@@ -376,8 +388,27 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     @property
     def component_names_(self) -> list[str]:
         """What each column of ``predict_components`` is."""
-        kernel = with_names(self._fitted().hyperparameters.to_kernel())
+        kernel = self._fitted().hyperparameters.to_kernel()
         return [*map(str, additive_terms(kernel)), "mean function"]
+
+    @property
+    def kernel_params_(self) -> dict[str, Any]:
+        """The hyperparameters of ``kernel_``, by column, and as ``timedelta`` for times."""
+        kernel = self._fitted().hyperparameters.to_kernel()
+        return in_units(kernel, _columns(self._encoding, vars(self)))
+
+    @property
+    def trend_names_(self) -> list[str]:
+        """What each entry of ``trend_coef_`` is for."""
+        data = self._fitted().data
+        if not (data.trend and data.basis):
+            raise AttributeError("Only a model with a trend has trend_names_.")
+        if callable(data.trend.kind):
+            return [f"basis {i}" for i in range(data.basis.H.shape[1])]
+        if design := data.trend.design:
+            return ["intercept", *(design.names[j] for j in design.kept())]
+        columns = _columns(self._encoding, vars(self))
+        return ["intercept", *(c.title for c in columns if data.trend.kind == "linear")]
 
     def _settings(self) -> Settings:
         return Settings(*[getattr(self, name) for name in _PARAMETERS])
@@ -394,10 +425,21 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             kernel = self._posterior.hyperparameters.template
         else:
             kernel = self._settings().kernel
-        vectors = kernel is None or kernel.requires_vector_input
-        convert = inputs.lazy_features if inputs.is_lazy(X) else inputs.as_features
-        queries = convert(X, vectors=vectors)
-        if vectors or hasattr(type(X), "columns"):  # Other samples may have any length.
+        encoding = vars(self).get("_encoding")
+        vectors = bool(encoding) or kernel is None or kernel.requires_vector_input
+        read: Any = partial(inputs.as_features, vectors=vectors)
+        if encoding:
+            inputs.require_same_features(self, X)
+        if vectors and "_posterior" in vars(self):
+            read = partial(as_rows, encoding=encoding)
+        if inputs.is_lazy(X):
+            queries = inputs.lazy_features(
+                X, partial(read, min_rows=0), vectors=vectors
+            )
+        else:
+            queries = read(X)
+        # Samples that are not vectors may have any length.
+        if not encoding and (vectors or hasattr(type(X), "columns")):
             inputs.require_same_features(self, X)
         return queries
 
@@ -406,7 +448,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         if "_posterior" in vars(self) or self.trend is not None:
             return self._fitted()
         # With no data to take scales from, the default is scikit-learn's prior.
-        return _fit.prior(self.kernel or RBF(), queries, self.n_targets or 1)
+        return _fit.prior(in_days(self.kernel or RBF()), queries, self.n_targets or 1)
 
     def _predict(
         self,
@@ -427,12 +469,39 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             return prediction.mean(), second
 
     def _essentials(self) -> dict[str, Any]:
-        return _attributes.essentials(self._posterior)
+        encoding = self._encoding and self._encoding.saved()
+        return _attributes.essentials(self._posterior) | {"encoding": encoding}
 
     def _restore(self, essentials: dict[str, Any]) -> None:
         self._posterior = _attributes.restore(vars(self), essentials)
+        saved = essentials.get("encoding")  # Since format 3.
+        self._encoding = Encoding.restored(saved) if saved else None
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        shown = object.__new__(type(self))  # scikit-learn's kernels print only numbers.
+        kernel = (
+            in_days(self.kernel) if isinstance(self.kernel, Kernel) else self.kernel
+        )
+        shown.__dict__ = {**vars(self), "kernel": kernel}
+        return super(DistributedExactGPRegressor, shown).__repr__(N_CHAR_MAX)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
+        tags.input_tags.allow_nan = True
         return tags
+
+
+def _columns(encoding: Encoding | None, fitted: Mapping[str, Any]) -> Sequence[Column]:
+    """Return the features, given the attributes that count and name them."""
+    if encoding:
+        return encoding.columns
+    names = fitted.get("feature_names_in_", range(fitted.get("n_features_in_", 0)))
+    return [*map(Column, names)]
+
+
+def _covariance(posterior: Posterior, queries: Any) -> Covariance:
+    """Return the kernel for these queries. Lazy ones may turn out to have gaps."""
+    covariance, X = posterior.hyperparameters.covariance, posterior.data.given.X
+    is_complete = isinstance(queries, np.ndarray) and not has_gaps(queries)
+    return covariance if is_complete or not is_vectors(X) else covariance.with_gaps(X)

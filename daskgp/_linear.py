@@ -1,5 +1,6 @@
 """Data-parallel linear regression."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -13,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 from . import _sgd
 from ._common.inputs import (
     feature_attributes,
-    has_sparse_columns,
     is_lazy,
-    lazy_features,
+    materialise,
     require_same_features,
+    require_table,
     whole_rows,
     with_predictions,
 )
@@ -25,6 +26,7 @@ from ._common.state import SavedState
 from ._common.typing import Array
 from ._common.warnings import warn
 from ._runtime import check_cluster, reporting
+from ._tables import Encoding
 
 _RULES = {
     "penalty": one_of(None, "l2"),
@@ -110,8 +112,11 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_features,)
-        Coefficients, in the caller's units.
+    coef_ : ndarray of shape (n_features,) or (len(coef_names_),)
+        Coefficients, in the caller's units, and per day for times. A category has one
+        for each level, and a feature with gaps in training has one more for those.
+    coef_names_ : list of str
+        What each coefficient is for.
     intercept_ : ndarray of shape (1,)
         The intercept.
     n_iter_ : int
@@ -139,8 +144,9 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
     intercept_: Array
     loss_curve_: list[float]
     _seen: _sgd.Seen
-    _FORMAT = 3
-    _derived = ("_seen",)
+    _features: _sgd.Features | None  # None if X held only numbers, and no gaps.
+    _FORMAT = 4
+    _derived = ("_seen", "_features")
 
     def __init__(
         self,
@@ -187,7 +193,8 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         Parameters
         ----------
         X : array-like, sparse matrix or Dask collection of shape (n, n_features)
-            Features, in any units.
+            Features, in any units, with gaps unless sparse. A frame may also hold
+            text, categories, dates and durations.
         y : array-like or Dask collection of shape (n,)
             Targets.
         sample_weight : array-like or Dask collection of shape (n,), default=None
@@ -245,19 +252,18 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         """
         check_is_fitted(self)
         if not is_lazy(X):
-            rows = _sgd.as_matrix(X)
-            require_same_features(self, X)
+            rows = self._reader(X)(X, min_rows=1)
+            if not self._features:  # Not before, as reading has the clearer errors.
+                require_same_features(self, X)
             return rows @ self.coef_ + self.intercept_
         check_cluster()
-        # Dask would cut a bare array of weights into chunks.
-        model = partial(_predict, coef=self.coef_, intercept=self.intercept_)
-        if has_sparse_columns(X):
-            require_same_features(self, X)
-            return X.map_partitions(model, meta=np.empty(0), enforce_metadata=False)
-        is_array = hasattr(X, "chunks") and X.ndim == 2
-        rows = whole_rows(X) if is_array else lazy_features(X)
+        require_table(X)
         require_same_features(self, X)
-        return rows.map_blocks(model, drop_axis=1, meta=np.empty(0))
+        # Dask would cut a bare array of weights into chunks.
+        model = partial(_predict, self._reader(X), self.coef_, self.intercept_)
+        if hasattr(X, "chunks"):
+            return whole_rows(X).map_blocks(model, drop_axis=1, meta=np.empty(0))
+        return X.map_partitions(model, meta=np.empty(0), enforce_metadata=False)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination, R^2, of the predictions.
@@ -267,14 +273,40 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         predictions, y, weights = with_predictions(self, X, y, sample_weight)
         return r2_score(y, predictions, sample_weight=weights)
 
+    @property
+    def coef_names_(self) -> list[str]:
+        """What each entry of ``coef_`` is for."""
+        check_is_fitted(self)
+        if self._features:
+            return list(self._features.design.names)
+        unnamed = (f"x{i}" for i in range(len(self.coef_)))
+        return list(getattr(self, "feature_names_in_", unnamed))
+
+    def _reader(self, X: Any) -> Callable[..., Any]:
+        """Return what makes a matrix of the rows of X, or of its chunks."""
+        if self._features:
+            require_same_features(self, X)
+            return self._features
+        return partial(_sgd.with_gaps_filled, seen=self._seen)
+
     def _solve(
         self, X: Any, y: Any, weights: Any, resume: bool, before: _sgd.Seen | None
     ) -> tuple[Any, dict[str, Any]]:
         """Return the solution and the fitted attributes, changing nothing."""
         options = self._options()
         with reporting(self.verbose):
-            data = _sgd.partition(X, y, weights, options.n_partitions, int(not before))
-            start = None
+            if not is_lazy(X):
+                X, y, weights = materialise(X=X, y=y, sample_weight=weights)
+            cut = partial(
+                _sgd.partition, X, y, weights, options.n_partitions, int(not before)
+            )
+            start, layout = None, self._features if resume else None
+            # Finding gaps beforehand would cost complete data another pass.
+            data = None if layout or (not resume and Encoding.is_needed(X)) else cut()
+            if data is None:
+                layout = layout if resume else _sgd.Features.of(X)
+                data = cut(self._reader(X) if resume else layout)
+            assert data is not None
             if resume:
                 require_same_features(self, X)
                 start = self.coef_, float(self.intercept_[0])
@@ -286,9 +318,20 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
                 solution = _sgd.LinearFit(*start, seen=before)
             else:
                 solution = _sgd.solve(data, options, start, before)
+        coef, intercept = solution.coef, solution.intercept
+        # A penalty already pulls each category's effects to an average of 0.
+        if (
+            layout
+            and data.refs
+            and not resume
+            and self.fit_intercept
+            and not options.alpha
+        ):
+            coef, intercept = layout.centred(coef, intercept)
         return solution, features | {
-            "coef_": solution.coef,
-            "intercept_": np.array([solution.intercept]),
+            "_features": layout,
+            "coef_": coef,
+            "intercept_": np.array([intercept]),
             "n_iter_": len(solution.losses),
             "communication_": Bunch(
                 hot_keys=solution.hot_keys,
@@ -330,16 +373,22 @@ class ParallelSGDRegressor(RegressorMixin, SavedState):
         )
 
     def _essentials(self) -> dict[str, Any]:
-        return self._seen.saved()
+        return self._seen.saved() | {
+            "features": self._features and self._features.saved()
+        }
 
     def _restore(self, essentials: dict[str, Any]) -> None:
         self._seen = _sgd.Seen.restored(essentials)
+        saved = essentials.get("features")  # Since format 4.
+        self._features = saved and _sgd.Features.restored(*saved)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
 
-def _predict(rows: Any, coef: Array, intercept: Array) -> Array:
-    return _sgd.as_matrix(rows, min_rows=0) @ coef + intercept
+def _predict(
+    read: Callable[[Any], Any], coef: Array, intercept: Array, X: Any
+) -> Array:
+    return read(X) @ coef + intercept

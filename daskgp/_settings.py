@@ -1,7 +1,8 @@
 """The GP estimator's parameters, checked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from os import PathLike
 from typing import Any
 
@@ -18,6 +19,14 @@ _KERNEL = Rule(
     "an instance of a scikit-learn kernel, such as RBF()",
 )
 _SUBSETS = Rule(lambda v: isinstance(v, Subsets), "a daskgp.Subsets")
+_COLUMNS = Rule(
+    lambda v: (
+        isinstance(v, list | tuple)
+        and len(v) > 0
+        and all(isinstance(c, str | Integral) for c in v)
+    ),
+    "a list of columns' names or positions",
+)
 _RULES = {
     "kernel": _KERNEL | NONE,
     "optimizer": one_of("fmin_l_bfgs_b", None) | Rule(callable, "a callable"),
@@ -28,7 +37,9 @@ _RULES = {
     "init": one_of("auto", "local", "subsets", "kernel") | _SUBSETS,
     "max_iter": integer(0) | NONE,
     "tol": rules.number(0) | AUTO,
-    "trend": one_of(None, "constant", "linear") | Rule(callable, "a basis function"),
+    "trend": one_of(None, "constant", "linear")
+    | _COLUMNS
+    | Rule(callable, "a basis function"),
     "log_prior": Rule(callable, "a function of theta") | NONE,
     "checkpoint": Rule(lambda v: isinstance(v, str | PathLike), "a path") | NONE,
     "warm_start": FLAG,
@@ -46,11 +57,16 @@ class Settings(SearchSettings):
     normalize_y: bool | str
     copy_X_train: bool
     n_targets: int | None
-    trend: str | Callable[[Array], Any] | None
+    trend: str | Sequence[str | int] | Callable[[Array], Any] | None
     warm_start: bool
     checkpoint: str | PathLike[str] | None
     block_size: int | str
     verbose: bool | str
+
+    @property
+    def has_linear_trend(self) -> bool:
+        """Whether the trend is linear in some or all of the columns."""
+        return isinstance(self.trend, list | tuple) or self.trend == "linear"
 
     def __post_init__(self) -> None:
         rules.check_all(self, _RULES)

@@ -4,6 +4,7 @@ Each class holds the numbers that it draws. ``from_estimator`` computes and draw
 them, and leaves ``ax_`` and ``figure_`` for further styling. Needs Matplotlib.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -11,16 +12,19 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.pipeline import Pipeline
 lazy import matplotlib.pyplot as plt
+lazy from matplotlib import dates
 
 from ._common.inputs import (
-    as_features,
     as_frame,
     as_targets,
     materialise,
     with_predictions,
 )
 from ._common.typing import Array
+from ._gaussian.functionals import Value
+from ._gaussian.prediction import Prediction
 from ._gp import DistributedExactGPRegressor
+from ._tables import Column, Encoding, as_rows, surveyed
 from .metrics import _half_width, coverage
 
 __all__ = [
@@ -31,6 +35,8 @@ __all__ = [
 ]
 
 _MOST_POINTS = 2000  # More would hide the prediction, and bloat vector files.
+_MOST_LEVELS = 40  # Along an axis. The commonest are drawn.
+_SHUFFLED_ROWS = 512  # They give a relevance to within about a tenth of itself.
 
 
 def _literal(text: Any) -> str:
@@ -45,6 +51,54 @@ def _names(data: Any, count: int) -> list[str]:
         if names is None
         else list(map(str, names))
     )
+
+
+def _typical(column: Column, values: Array) -> float:
+    """Return a feature's median, or its commonest level, or NaN if it is all gaps."""
+    known = values[~np.isnan(values)]
+    if column.levels and len(known):
+        return float(np.bincount(known.astype(int)).argmax())
+    return float(np.median(known)) if len(known) else np.nan
+
+
+def _span(column: Column, values: Array, count: int) -> Array:
+    """Return a grid over a feature's range, or its levels."""
+    if column.kind == "ignored" or not len(known := values[~np.isnan(values)]):
+        raise ValueError(f"Column {column.name!r} has no values to draw an axis along.")
+    if not column.levels:
+        return np.linspace(known.min(), known.max(), count)
+    levels, sizes = np.unique(known, return_counts=True)
+    return levels[np.sort(np.argsort(-sizes, kind="stable")[:_MOST_LEVELS])]
+
+
+def _frame_of(
+    queries: Array, columns: Sequence[Column], frame: Any, rows: Array
+) -> Any:
+    """Return encoded queries as a frame like the one whose encoded ``rows`` are given."""
+    made = {}
+    for f, (name, column) in enumerate(zip(frame.columns, columns, strict=True)):
+        if column.levels or column.kind == "ignored":  # The frame's own cells.
+            codes, firsts = np.unique(rows[:, f], return_index=True)
+            taken = frame.get_column(name)[firsts[codes.searchsorted(queries[:, f])]]
+            made[name] = nw.maybe_reset_index(taken)
+            continue
+        values = column.decoded(queries[:, f])
+        made[name] = nw.new_series(name, values, backend=frame.implementation)
+        if column.is_zoned:
+            made[name] = made[name].dt.replace_time_zone("UTC")
+    return nw.from_dict(made, backend=frame.implementation).to_native()
+
+
+def _on_axis(column: Column, values: Array) -> Array:
+    """Return what Matplotlib can draw. It has no axis for durations, which stay days."""
+    return values if column.kind == "duration" else column.decoded(values)
+
+
+def _position(column: Column, values: Array, grid: Array) -> Array:
+    """Return where Matplotlib puts encoded values, on an axis with this grid."""
+    if column.levels:
+        return np.where(np.isin(values, grid), grid.searchsorted(values), np.nan)
+    return dates.date2num(column.decoded(values)) if column.kind == "date" else values
 
 
 def _fitted_gp(estimator: Any) -> DistributedExactGPRegressor:
@@ -77,11 +131,12 @@ class _Display:
 class PredictionDisplay(_Display):
     """The mean and its band along one feature, or maps of mean and std over two.
 
-    ``grid`` has one vector for each feature, and ``names`` their names. ``points`` are
-    observations to draw, with a column for each feature and, for a band, one for y.
+    ``grid`` has one vector for each feature, and ``names`` their names. It holds numbers,
+    dates or levels. ``points`` are observations to draw, with a column for each feature
+    and, for a band, one for y. They give a level as its position in the grid.
     """
 
-    is_slice = False  # Whether there are other features, held at their medians.
+    is_slice = False  # Whether there are other features, held at typical values.
 
     def __init__(
         self,
@@ -109,11 +164,13 @@ class PredictionDisplay(_Display):
     ) -> Self:
         """Draw predictions over the range of X, with other features at their medians.
 
-        ``features`` picks one or two columns, by position or name, and is needed if X
-        has more than two. The observations are drawn if y is given. A map takes two axes.
+        A category's is its commonest level. ``features`` picks one or two columns, by
+        position or name, and is needed if X has more than two. The observations are
+        drawn if y is given. A map takes two axes.
         """
         X, y = materialise(X=X, y=y)
-        rows, frame = as_features(X), as_frame(X)
+        encoding, frame = Encoding.of(surveyed(X)), as_frame(X)
+        rows, columns = as_rows(X, encoding), encoding.columns
         names = _names(frame, rows.shape[1])
         wanted = (
             range(len(names))
@@ -126,16 +183,18 @@ class PredictionDisplay(_Display):
                 f"features must pick one or two of {names}. Got {features}."
             )
         count = resolution or (400 if len(chosen) == 1 else 80)
-        grid = [np.linspace(rows[:, f].min(), rows[:, f].max(), count) for f in chosen]
-        queries = np.tile(np.median(rows, axis=0), (count ** len(chosen), 1))
+        grid = [_span(columns[f], rows[:, f], count) for f in chosen]
+        shape = [len(axis) for axis in reversed(grid)]
+        queries = np.tile(
+            [*map(_typical, columns, rows.T, strict=True)], (math.prod(shape), 1)
+        )
         queries[:, chosen] = np.column_stack(
             [axis.ravel() for axis in np.meshgrid(*grid)]
         )
         if frame is not None:
-            columns = dict(zip(frame.columns, queries.T, strict=True))
-            queries = nw.from_dict(columns, backend=frame.implementation).to_native()
+            queries = _frame_of(queries, columns, frame, rows)
         mean, std = (
-            values.reshape(*[count] * len(chosen), -1)[..., target]
+            values.reshape(*shape, -1)[..., target]
             for values in estimator.predict(queries, return_std=True)
         )
         points = None
@@ -143,7 +202,15 @@ class PredictionDisplay(_Display):
             observed = as_targets(y, len(rows)).reshape(len(rows), -1)[:, target]
             points = np.column_stack([rows[:, chosen], observed])
             points = points[:: -(-len(points) // _MOST_POINTS)]
-        display = cls(grid, mean, std, [names[f] for f in chosen], points)
+            for i, f in enumerate(chosen):
+                points[:, i] = _position(columns[f], points[:, i], grid[i])
+        grid = [
+            _on_axis(columns[f], axis) for f, axis in zip(chosen, grid, strict=True)
+        ]
+        titles = [
+            names[f] + " (days)" * (columns[f].kind == "duration") for f in chosen
+        ]
+        display = cls(grid, mean, std, titles, points)
         display.is_slice = len(chosen) < len(names)
         return display.plot(ax, level=level)
 
@@ -151,23 +218,31 @@ class PredictionDisplay(_Display):
         """Draw, with a band of the given level."""
         half, names = _half_width(level) * self.std, list(map(_literal, self.names))
         ax = self._axes(ax, len(self.grid))
-        held = "\n(other features at their medians)" if self.is_slice else ""
+        grid = [
+            [*map(_literal, g)] if g.dtype.kind == "U" else g
+            for g in map(np.asarray, self.grid)
+        ]
+        held = "\n(other features at typical values)" if self.is_slice else ""
         if len(self.grid) == 1:
-            x, band = self.grid[0], f"{100 * level:g}% interval"
+            x, band = grid[0], f"{100 * level:g}% interval"
             if self.points is not None:
                 ax.plot(
                     *self.points.T, ".", color="0.3", markersize=3, label="observed"
                 )
-            ax.plot(x, self.mean, color="C0", label="mean")
-            ax.fill_between(
-                x, self.mean - half, self.mean + half, alpha=0.25, label=band
-            )
+            if isinstance(x, list):
+                ax.errorbar(x, self.mean, half, fmt="o", label=f"mean and {band}")
+                ax.tick_params("x", labelrotation=90)
+            else:
+                ax.plot(x, self.mean, color="C0", label="mean")
+                ax.fill_between(
+                    x, self.mean - half, self.mean + half, alpha=0.25, label=band
+                )
             ax.set(title=held.strip(), xlabel=names[0], ylabel="target")
             ax.legend()
             return self
         maps = ("Mean", self.mean, "viridis"), ("Standard deviation", self.std, "magma")
         for panel, (title, values, colours) in zip(ax, maps, strict=True):
-            mesh = panel.pcolormesh(*self.grid, values, cmap=colours, rasterized=True)
+            mesh = panel.pcolormesh(*grid, values, cmap=colours, rasterized=True)
             self.figure_.colorbar(mesh, ax=panel)
             panel.set(title=title + held, xlabel=names[0], ylabel=names[1])
         if self.points is not None:
@@ -253,22 +328,36 @@ class HistoryDisplay(_Display):
 
 
 class RelevanceDisplay(_Display):
-    """Each feature's standard deviation over its (shortest) length scale.
+    """How much the predicted mean varies with each feature, in the target's units.
 
-    It has no unit, and is near 0 for a feature that the model ignores.
+    It is the root of half the mean squared change when the feature is shuffled among
+    the training rows, which for a linear effect is the slope times the feature's std.
     """
 
     def __init__(self, relevance: Array, names: Sequence[str]) -> None:
         self.relevance, self.names = relevance, names
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
-        """Draw the length scales of a fitted ``DistributedExactGPRegressor``."""
+    def from_estimator(cls, estimator: Any, *, target: int = 0, ax: Any = None) -> Self:
+        """Draw the features of a fitted ``DistributedExactGPRegressor``."""
         estimator = _fitted_gp(estimator)
-        precision = estimator._fitted().hyperparameters.covariance.precision()
-        if not np.any(precision):
-            raise ValueError(f"No length scales are known for {estimator.kernel_}.")
-        relevance = estimator.X_train_.std(axis=0) * np.sqrt(precision)
+        posterior, X = estimator._fitted(), estimator.X_train_
+        if X.ndim != 2:
+            raise ValueError("The model's samples are not rows of features.")
+        value = Value(posterior.hyperparameters.covariance)
+
+        def mean(queries: Array) -> Array:
+            means = Prediction(posterior, value, queries, mean_only=True).mean()
+            return means.reshape(len(queries), -1)[:, target]
+
+        rows, others = X[
+            np.random.default_rng(0).integers(len(X), size=(2, _SHUFFLED_ROWS))
+        ]
+        before, features = mean(rows), np.arange(X.shape[1])
+        changes = [
+            mean(np.where(features == f, others, rows)) - before for f in features
+        ]
+        relevance = np.sqrt(np.square(changes).mean(axis=1) / 2)
         return cls(relevance, _names(estimator, len(relevance))).plot(ax)
 
     def plot(self, ax: Any = None, *, most: int = 20) -> Self:
@@ -276,5 +365,5 @@ class RelevanceDisplay(_Display):
         ax, order = self._axes(ax), np.argsort(self.relevance, kind="stable")[-most:]
         ax.barh(range(len(order)), self.relevance[order])
         ax.set_yticks(range(len(order)), [_literal(self.names[i]) for i in order])
-        ax.set(xlabel="standard deviation / length scale")
+        ax.set(xlabel="standard deviation of the mean due to the feature")
         return self

@@ -1,6 +1,7 @@
 """Data, kernels and oracles that several test modules use."""
 
 import numpy as np
+import pandas as pd
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as k
 
@@ -29,6 +30,25 @@ def table(n, d=3, seed=0, targets=None, noise=0.1):
     return X, (y[:, None] + noise * r.normal(size=(n, targets))) * 3.0 ** np.arange(
         targets
     )
+
+
+def mixed_table(n, seed=0):
+    """A frame with every kind of column, and gaps in some."""
+    r = np.random.default_rng(seed)
+    x, town, size, days = r.normal(size=n), *r.integers([[3], [3], [300]], size=(3, n))
+    frame = pd.DataFrame(
+        {
+            "x": x,
+            "town": np.array(["a", "b", "c"])[town],
+            "size": pd.Categorical.from_codes(size, ["S", "M", "L"], ordered=True),
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D"),
+            "wait": pd.to_timedelta(r.integers(99, size=n), "min"),
+            "flag": r.random(n) < 0.5,
+        }
+    )
+    for name in ("x", "town", "day"):
+        frame[name] = frame[name].mask(r.random(n) < 0.1)
+    return frame, x + town + 0.5 * size + 0.01 * days + 0.1 * r.normal(size=n)
 
 
 def ard(d=3):

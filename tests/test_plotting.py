@@ -10,10 +10,11 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from scipy.stats import norm
+from sklearn.inspection import permutation_importance
 
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp import plotting
-from tests.support import close, table
+from tests.support import close, mixed_table, table
 
 NAMES = [r"cost $\bad$", "unused", "<b>size</b>"]
 
@@ -74,6 +75,40 @@ def test_relevance_puts_the_unused_feature_last(fitted):
     display = render(plotting.RelevanceDisplay.from_estimator(fitted[0]))
     assert display.ax_.get_yticklabels()[0].get_text() == "unused"
     assert display.relevance[1] < 0.05 * display.relevance[0]
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    frame, y = mixed_table(300)
+    frame["rare"] = ["odd"] + ["usual"] * 299
+    yield GP().fit(frame[:200], y[:200]), frame, y
+    plt.close("all")
+
+
+def test_relevance_ranks_as_permutation_importance_and_is_in_the_targets_units(mixed):
+    model, frame, y = mixed
+    relevance = plotting.RelevanceDisplay.from_estimator(model).relevance
+    lost = permutation_importance(
+        model, frame, y, scoring="neg_mean_squared_error", n_repeats=3, random_state=0
+    ).importances_mean
+    close(relevance, np.sqrt(np.abs(lost) / 2), 0.15)
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
+def test_pictures_have_levels_and_dates_on_their_axes(mixed, library):
+    model, frame, y = mixed
+    draw = plotting.PredictionDisplay.from_estimator
+    towns = render(draw(model, library(frame), y, features="town"))
+    assert [label.get_text() for label in towns.ax_.get_xticklabels()] == list("abc")
+    held = {c: frame[c].mode()[0] for c in ("size", "rare")}
+    held |= {c: frame[c].median() for c in ("x", "day", "wait", "flag")}
+    queries = pd.DataFrame(held | {"town": list("abc")})[frame.columns]
+    close((towns.mean, towns.std), model.predict(queries, return_std=True))
+    days = render(
+        draw(model, library(frame), y, features=["day", "town"], resolution=9)
+    )
+    assert days.grid[0][0] == frame["day"].min()
+    assert days.mean.shape == (3, 9)
 
 
 def test_the_demo_prints_its_scores_and_saves_a_picture(tmp_path):

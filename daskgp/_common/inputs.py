@@ -1,9 +1,9 @@
 """Users' data in: lists, arrays and frames become checked float64 arrays."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
 
 import dask
 import narwhals.stable.v2 as nw
@@ -21,23 +21,34 @@ _TIMES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.tim
 NO_WEIGHT = "Every sample_weight is zero. Give some row a positive weight."
 
 
-def _where(name: str, column: Any) -> str:
+class MissingValues(ValueError):
+    """There is a NaN, a null or a masked value where a number is needed."""
+
+
+def where(name: str, column: Any) -> str:
+    """Return the words for an input, or for one of its columns."""
     return name if column is None else f"Column {column!r} of {name}"
 
 
-def _require_numbers(dtype: Any, values: Any, where: str) -> None:
+def refuse_nested(place: str) -> NoReturn:
+    """Raise the error for a column whose cells are not single values."""
+    raise ValueError(f"{place} holds lists or structs. Give each number a column.")
+
+
+def _require_numbers(dtype: Any, values: Any, place: str) -> None:
     """Refuse a column of text or dates. Only objects need their values to tell."""
     if hasattr(dtype, "categories"):
         dtype, values = dtype.categories.dtype, dtype.categories
     for cls in {dtype.type, *map(type, values if dtype.kind == "O" else ())}:
         if issubclass(cls, str | bytes):
             raise ValueError(
-                f"{where} holds text. Convert numbers with pandas.to_numeric or cast, "
-                "encode categories with sklearn.preprocessing.OneHotEncoder, or drop it."
+                f"{place} holds text. Convert it with pandas.to_numeric or cast. Only "
+                "features can be categories, in a model that is fitted on a DataFrame "
+                "where they are text too."
             )
         if issubclass(cls, _TIMES) or cls.__name__ == "Period":
             raise ValueError(
-                f"{where} holds dates or durations. Convert it to a number, such as "
+                f"{place} holds dates or durations. Convert it to a number, such as "
                 "(column - start).to_numpy() / numpy.timedelta64(1, 'D') for days."
             )
 
@@ -50,19 +61,34 @@ def _is_plain_pandas(data: Any) -> bool:
     return all(isinstance(d, np.dtype) and d.kind in "biuf" for d in dtypes)
 
 
-def require_finite(values: Array, name: str, labels: Sequence[Any] | None) -> None:
+def require_finite(
+    values: Array, name: str, labels: Sequence[Any] | None, allow_nan: bool = False
+) -> None:
     """Raise an error that names the first column with NaN or infinity, if any."""
-    finite = np.isfinite(values)
-    if finite.all():
+    is_fine = np.isfinite(values)
+    if is_fine.all() or (allow_nan and (is_fine := ~np.isinf(values)).all()):
         return
-    first = tuple(np.argwhere(~finite)[0])
+    first = tuple(np.argwhere(~is_fine)[0])
     if values.ndim == 2:
-        name = _where(name, int(first[1]) if labels is None else labels[first[1]])
-    what = "NaN (a missing or masked value)" if np.isnan(values[first]) else "infinity"
-    raise ValueError(
-        f"{name} contains {what}. Drop those rows, or replace the values "
-        "(sklearn.impute fills in missing features)."
-    )
+        name = where(name, int(first[1]) if labels is None else labels[first[1]])
+    elif labels:
+        name = where(name, labels[0])
+    remedy = "Drop those rows, or replace the values."
+    if np.isnan(values[first]):
+        raise MissingValues(
+            f"{name} contains NaN (a missing or masked value). {remedy}"
+        )
+    raise ValueError(f"{name} contains infinity. {remedy}")
+
+
+def _unmasked(data: Any) -> Any:
+    """Return an array or a list with a gap in place of each masked value."""
+    if isinstance(data, np.ma.MaskedArray):
+        values = data.data if data.dtype.kind in "biufc" else data.data.astype(object)
+        return np.where(np.ma.getmaskarray(data), np.nan, values)
+    if isinstance(data, list | tuple) and set(map(type, data)) - {float, int}:
+        return [*map(_unmasked, data)]
+    return data
 
 
 def require_unmasked(data: Any, name: str) -> None:
@@ -88,51 +114,58 @@ def as_frame(data: Any) -> Any:
     return frame if isinstance(frame, nw.DataFrame | nw.Series) else None
 
 
-def _column(column: nw.Series[Any], where: str) -> Array:
+def as_numbers(column: nw.Series[Any], place: str) -> Array:
     """Return a column of any library as NumPy's numbers, with NaN for its nulls."""
     if column.dtype.is_nested():
-        raise ValueError(f"{where} holds lists or structs. Give each number a column.")
+        refuse_nested(place)
     if column.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type.
         column = column.cast(nw.Float64)
     values = column.to_numpy()
-    _require_numbers(values.dtype, values, where)
+    _require_numbers(values.dtype, values, place)
     if column.null_count():  # Arrow gives a null category another category's value.
         values = np.where(column.is_null().to_numpy(), np.nan, values)
     return values.astype(np.float64) if values.dtype.kind == "O" else values
 
 
-def _as_array(data: Any, name: str) -> tuple[Any, Sequence[Any] | None]:
+def _as_array(
+    data: Any, name: str, allow_nan: bool = False
+) -> tuple[Any, Sequence[Any] | None]:
     """Return data in memory as an array with no text, dates or masks, and its labels."""
     if _is_plain_pandas(data):
-        return data.to_numpy(np.float64), getattr(data, "columns", None)
+        return data.to_numpy(np.float64), data.columns if data.ndim == 2 else [
+            data.name
+        ]
     if isinstance(frame := as_frame(data), nw.Series):
         if frame.dtype == nw.Array:  # Rows of equal length, such as embeddings.
             return _as_array(np.array(list(frame.to_numpy())), name)
-        return _column(frame, name), None
+        label = None if frame.name == "" else frame.name
+        return as_numbers(frame, where(name, label)), [label]
     if frame is not None and (labels := frame.columns):
-        columns = [_column(c, _where(name, c.name)) for c in frame.iter_columns()]
+        columns = [as_numbers(c, where(name, c.name)) for c in frame.iter_columns()]
         return np.column_stack(columns), labels
     if scipy.sparse.issparse(data):  # scikit-learn has the words for it.
         return data, None
-    require_unmasked(data, name)
+    require_unmasked(data := _unmasked(data) if allow_nan else data, name)
     values = np.asarray(data)
     if values.dtype.kind in "SU":  # A list's numbers would pass for text too.
         values = np.array(data, dtype=object)
     if values.dtype.kind not in "biuf":
         parts = enumerate(values.T) if values.ndim == 2 else [(None, values.ravel())]
         for i, column in parts:
-            _require_numbers(values.dtype, column, _where(name, i))
+            _require_numbers(values.dtype, column, where(name, i))
     return values, None
 
 
-def as_floats(data: Any, name: str, *, table: bool, min_rows: int = 1) -> Array:
+def as_floats(
+    data: Any, name: str, *, table: bool, min_rows: int = 1, allow_nan: bool = False
+) -> Array:
     """Return finite float64 values, which may share the caller's memory.
 
     A ``table`` has two dimensions; anything else may have one or two.
     """
     labels = None
     if type(data) is not np.ndarray or data.dtype != np.float64:
-        data, labels = _as_array(data, name)
+        data, labels = _as_array(data, name, allow_nan)
     is_ready = (
         type(data) is np.ndarray
         and data.dtype == np.float64
@@ -148,14 +181,16 @@ def as_floats(data: Any, name: str, *, table: bool, min_rows: int = 1) -> Array:
             ensure_min_samples=min_rows,
             input_name=name,
         )
-    require_finite(data, name, labels)
+    require_finite(data, name, labels, allow_nan)
     return data
 
 
-def as_features(X: Any, *, vectors: bool = True, min_rows: int = 1) -> Array:
+def as_features(
+    X: Any, *, vectors: bool = True, min_rows: int = 1, allow_nan: bool = False
+) -> Array:
     """Return the rows of X: float64 vectors, or whatever a kernel takes instead."""
     if vectors:
-        return as_floats(X, "X", table=True, min_rows=min_rows)
+        return as_floats(X, "X", table=True, min_rows=min_rows, allow_nan=allow_nan)
     require_unmasked(X, "X")
     if not is_pandas(X) and isinstance(frame := as_frame(X), nw.DataFrame):
         # Polars would give a date the type of the numbers beside it.
@@ -307,8 +342,9 @@ def require_same_features(model: BaseEstimator, X: Any) -> None:
         is_table = type(header) is np.ndarray and header.ndim == 2
         is_same = is_table and width in (None, header.shape[1])
     else:
-        is_table = is_pandas(header) and header.ndim == 2
-        is_same = is_table and header.columns.tolist() == names.tolist()
+        found: Any = getattr(header, "columns", None)
+        found = found.tolist() if hasattr(found, "tolist") else found
+        is_same = found == names.tolist()
     if not is_same:
         validate_data(model, header, skip_check_array=True, reset=False)
 
@@ -320,28 +356,29 @@ def whole_rows(array: da.Array) -> da.Array:
     return array
 
 
-def _checked_block(block: Any, vectors: bool) -> Array:
-    return as_features(block, vectors=vectors, min_rows=0)
-
-
-def lazy_features(X: Any, *, vectors: bool = True) -> da.Array:
-    """Return a Dask collection as an array of whole rows, checked when computed."""
+def lazy_features(
+    X: Any, read: Callable[[Any], Array], *, vectors: bool = True
+) -> da.Array:
+    """Return a Dask collection as an array of whole rows, with ``read`` of each block."""
     if vectors:
-        if X.ndim != 2:
-            raise ValueError(
-                f"X must have one row per sample and one column per feature, but it "
-                f"has {X.ndim} dimension(s). For a single feature, pass X[:, None]."
-            )
-        for label, dtype in X.dtypes.items() if is_pandas(X) else [(None, X.dtype)]:
-            _require_numbers(dtype, (), _where("X", label))
+        require_table(X)
     meta = np.empty((0,) * X.ndim, dtype=np.float64 if vectors else object)
     if is_pandas(X):
         width = tuple(len(X.columns) for _ in range(X.ndim - 1))
-        check = dask.delayed(_checked_block)
+        read = dask.delayed(read)
         return da.concatenate(
             [
-                da.from_delayed(check(part, vectors), (np.nan, *width), meta=meta)
+                da.from_delayed(read(part), (np.nan, *width), meta=meta)
                 for part in X.to_delayed()
             ]
         )
-    return whole_rows(X).map_blocks(_checked_block, vectors, meta=meta)
+    return whole_rows(X).map_blocks(read, meta=meta)
+
+
+def require_table(X: Any) -> None:
+    """Refuse a Dask collection that does not have two dimensions."""
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must have one row per sample and one column per feature, but it "
+            f"has {X.ndim} dimension(s). For a single feature, pass X[:, None]."
+        )

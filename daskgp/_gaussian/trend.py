@@ -11,22 +11,29 @@ import numpy as np
 
 from .._common.inputs import as_floats
 from .._common.typing import Array
-from ..kernels._scales import mean_and_std
+from .._tables import Design
+from ..kernels._scales import has_gaps, mean_and_std
 
 _STEP = 1e-5  # Of a feature's std, for a callable's central differences.
 
 
 @dataclass(frozen=True)
 class Trend:
-    """Basis functions h(x). A linear trend is measured from ``origin``, for accuracy."""
+    """Basis functions h(x). A linear trend is measured from ``origin``, for accuracy.
+
+    It is linear in X or, if it has one, in the contrasts of a ``design``.
+    """
 
     kind: str | Callable[[Array], Any]
     origin: Array
     std: Array
+    design: Design | None = None
 
     @classmethod
     def of(cls, kind: str | Callable[[Array], Any], X: Array) -> Trend:
         """Return the trend of this kind for the training rows X."""
+        if isinstance(kind, Design):
+            return cls("linear", *mean_and_std(kind.contrasts(X)), kind)
         if X.ndim == 2 and X.dtype.kind in "biuf":
             return cls(kind, *mean_and_std(X.astype(np.float64, copy=False)))
         if kind == "linear":
@@ -35,7 +42,14 @@ class Trend:
             )
         return cls(kind, np.zeros(0), np.zeros(0))
 
+    def _numbers(self, X: Array) -> Array:
+        """Return what the basis is a function of. A gap takes the training mean."""
+        if self.design:
+            return self.design.contrasts(X)
+        return np.where(np.isnan(X), self.origin, X) if has_gaps(X) else X
+
     def __call__(self, X: Array) -> Array:
+        X = self._numbers(X)
         if callable(self.kind):
             H = as_floats(self.kind(X.copy()), "The trend's basis", table=False)
             if len(H) != len(X):
@@ -54,6 +68,9 @@ class Trend:
 
     def slopes(self, X: Array) -> Array:
         """Return dh/dx, of shape (samples, features, basis functions)."""
+        is_known, X = ~np.isnan(X)[..., None], self._numbers(X)
+        if self.design:
+            return is_known * np.pad(self.design.contrast_slopes(), [(0, 0), (1, 0)])
         steps = np.broadcast_to(np.where(self.std > 0, self.std, 1.0), X.shape)
         if callable(self.kind):  # Smaller near zero, where logarithms and roots bend.
             steps = _STEP * np.clip(np.abs(X), 1e-3 * steps, steps)
@@ -61,7 +78,7 @@ class Trend:
         for f, axis in enumerate(np.eye(X.shape[1])):
             above, below = X + steps * axis, X - steps * axis
             columns.append((self(above) - self(below)) / (above - below)[:, [f]])
-        return np.stack(columns, axis=1)
+        return is_known * np.stack(columns, axis=1)
 
     def from_zero(self, coefficients: Array) -> Array:
         """Return coefficients with a linear trend's intercept moved to X = 0."""

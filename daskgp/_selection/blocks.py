@@ -47,6 +47,7 @@ def blocks_under(likelihood: Likelihood, theta: Array, depth: int) -> list[Array
         return [np.arange(len(X))]
     if not is_vectors(X):  # No geometry: keep the order.
         return np.array_split(np.arange(len(X)), 2**depth)
+    X = likelihood.covariance.coordinates(X)
     if np.any(precision := likelihood.covariance.at(theta).precision()):
         return local_blocks(X * np.sqrt(precision), depth)
     std = mean_and_std(X)[1]

@@ -50,7 +50,12 @@ def _with_periods(
 ) -> tuple[Array, Array]:
     """Return theta with each period in turn at its best, and at the highest peak."""
     X, Y, scales = likelihood.X, likelihood.data.residuals(), problem.scales
-    features = zip(X.T, scales.spacing, scales.extent, strict=True)
+    features = zip(
+        likelihood.covariance.coordinates(X).T,
+        scales.spacing,
+        scales.extent,
+        strict=True,
+    )
     periods = np.transpose([likely_periods(Y, *feature) for feature in features])
     guesses = [problem.guess(periods=each) for each in periods]
     # Multiples of the golden ratio spread over all the rows, and repeat with no period.

@@ -1,7 +1,8 @@
 """Data-parallel, variance-reduced SGD for least squares. Start at ``solver``."""
 
-from .data import as_matrix, partition
+from .data import partition
 from .engine import LinearFit
+from .features import Features, with_gaps_filled
 from .policies import POLICIES
 from .records import Options
 from .sampling import LEVELS
@@ -11,10 +12,11 @@ from .solver import solve
 __all__ = [
     "LEVELS",
     "POLICIES",
+    "Features",
     "LinearFit",
     "Options",
     "Seen",
-    "as_matrix",
     "partition",
     "solve",
+    "with_gaps_filled",
 ]

@@ -2,6 +2,8 @@
 
 import itertools
 import numbers
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import dask
@@ -12,47 +14,42 @@ lazy import pandas as pd
 
 from .._common.inputs import (
     NO_WEIGHT,
-    as_features,
+    MissingValues,
     as_targets,
     as_weights,
-    has_sparse_columns,
     is_lazy,
-    lazy_features,
     materialise,
-    require_finite,
-    sparse_table,
+    require_table,
     whole_rows,
 )
 from .._common.pairing import is_pandas, require_same_order, shared_partitions
 from .._common.typing import Array
 from .._runtime import check_cluster, current_backend
 from .block import Block
+from .features import as_matrix, is_sparse
 from .flow import Flow
 from .granularity import place_rows
-from .loops import NOTHING, fresh
+from .loops import NOTHING
 from .partitions import Partitions, Rows, as_rows, hold, join, summarised
 from .sparse import Compressed
 
+type Reader = Callable[[Any], Any]
 
-def as_matrix(X: Any, min_rows: int = 1) -> Any:
-    """Return checked float64 rows: CSR if X is sparse, and else an array."""
-    if has_sparse_columns(X):
-        X = sparse_table(X)
-    if not scipy.sparse.issparse(X):
-        return as_features(X, min_rows=min_rows)
-    if X.ndim != 2 or X.shape[0] < min_rows or not 0 < X.shape[1] < 2**31 - 1:
-        raise ValueError(
-            "Sparse X must have two dimensions, at least one row and from 1 to "
-            f"2**31 - 2 columns, but its shape is {X.shape}."
-        )
-    if X.dtype.kind == "c":
-        raise ValueError("Complex data not supported. Pass the real part of X.")
-    X = X.tocsr().astype(np.float64, copy=False)
-    finite = np.isfinite(X.data, out=fresh(len(X.data), bool))
-    if not finite.all():
-        first = np.argmin(finite)
-        require_finite(X.data[first].reshape(1, 1), "X", [int(X.indices[first])])
-    return X
+
+class _Incomplete:
+    """Stands for rows with gaps. Workers would log an exception as a failure."""
+
+    def summary(self) -> None:
+        return None
+
+
+def _rows(X: Any, y: Array, weights: Array) -> Any:
+    try:
+        return as_rows(X if isinstance(X, Compressed) else as_matrix(X, 0), y, weights)
+    except MissingValues:
+        if is_sparse(X):
+            raise
+        return _Incomplete()
 
 
 def _as_weights(weights: Any, n_rows: int) -> Array:
@@ -72,14 +69,27 @@ def _bounds(n_rows: int, n_partitions: int) -> list[tuple[int, int]]:
 
 
 def partition(
-    X: Any, y: Any, weights: Any, n_partitions: int | None, min_rows: int = 1
-) -> Partitions:
+    X: Any,
+    y: Any,
+    weights: Any,
+    n_partitions: int | None,
+    min_rows: int = 1,
+    read: Reader | None = None,
+) -> Partitions | None:
     """Return the partitions that hold rows of some weight, with their summaries.
 
-    With ``min_rows=0`` there may be none.
+    With ``min_rows=0`` there may be none. Any of X but a Dask collection is materialised
+    already. ``read`` makes a matrix of its rows; without it, gaps in X give None.
     """
     if is_lazy(X):
-        chunks = _from_dask(X, y, weights)
+        chunks = _from_dask(X, y, weights, read)
+    else:
+        chunks = _from_memory(
+            read(X) if read else X, y, weights, n_partitions, min_rows
+        )
+    if not all(chunks.summaries):
+        return None
+    if is_lazy(X):
         if len({summary.is_sparse for summary in chunks.summaries}) > 1:
             raise ValueError(
                 "X mixes sparse and dense chunks. Convert them all, with "
@@ -87,8 +97,6 @@ def partition(
             )
         if n_partitions not in (None, len(chunks.refs)):
             chunks = _regroup(chunks, n_partitions)
-    else:
-        chunks = _from_memory(X, y, weights, n_partitions, min_rows)
     if min_rows and not any(summary.target.n_rows for summary in chunks.summaries):
         raise ValueError("X has no rows, and fitting needs at least one.")
     chunks = chunks.with_weight()
@@ -108,18 +116,16 @@ class _Slice:
         self._labels = y[first:stop], weights[first:stop]
 
     def rows(self) -> Rows:
-        X = self._X if isinstance(self._X, Compressed) else as_matrix(self._X, 0)
-        return as_rows(X, *self._labels)
+        return _rows(self._X, *self._labels)
 
 
 def _from_memory(
     X: Any, y: Any, weights: Any, n_partitions: int | None, min_rows: int
 ) -> Partitions:
-    X, y, weights = materialise(X=X, y=y, sample_weight=weights)
     # Tables are converted and checked in their partitions, in parallel.
     is_table = type(X) is np.ndarray or hasattr(X, "iloc")
-    if not (is_table and X.ndim == 2 and X.size > 0) or has_sparse_columns(X):
-        X = as_matrix(X, min_rows)
+    if not (is_table and X.ndim == 2 and X.size > 0) or is_sparse(X):
+        X = as_matrix(X, min_rows, allow_nan=True)
     n_rows = X.shape[0]
     y, weights = _as_target(y, n_rows), _as_weights(weights, n_rows)
 
@@ -147,7 +153,7 @@ def _unequal_indexes(*parts: Any) -> dict[str, pd.Index]:
     return {} if all(a.equals(b) for a, b in pairs) else indexes
 
 
-def _checked_chunk(*parts: Any) -> Rows:
+def _checked_chunk(read: Reader | None, *parts: Any) -> Rows:
     X, y, weights = _unbundled(*parts)
     n_rows = X.shape[0]
     if len(y) != n_rows:
@@ -156,7 +162,7 @@ def _checked_chunk(*parts: Any) -> Rows:
             "Take both from one collection, or call compute_chunk_sizes() on them."
         )
     y, weights = _as_target(y, n_rows), _as_weights(weights, n_rows)
-    return as_rows(as_matrix(X, 0), y, weights)
+    return _rows(read(X) if read else X, y, weights)
 
 
 def _n_rows(chunk: Any) -> int:
@@ -172,10 +178,9 @@ def _chunks_of(collection: Any) -> tuple[list[Any], tuple[int, ...] | None]:
     return list(chunks.ravel()), None if np.isnan(lengths).any() else lengths
 
 
-def _from_dask(X: Any, y: Any, weights: Any) -> Partitions:
+def _from_dask(X: Any, y: Any, weights: Any, read: Reader | None) -> Partitions:
     check_cluster()
-    if X.ndim != 2:
-        lazy_features(X)  # Raises the error that says what X should be.
+    require_table(X)
     if y is None:
         as_targets(y, 0)
     if hasattr(X, "chunks"):
@@ -207,7 +212,8 @@ def _from_dask(X: Any, y: Any, weights: Any) -> Partitions:
     parts = [
         (chunk, bundled, *own) for chunk, *own in zip(chunks, *labels, strict=True)
     ]
-    delayed = [dask.delayed(_checked_chunk)(*own) for own in parts]
+    check = dask.delayed(partial(_checked_chunk, read))
+    delayed = [check(*own) for own in parts]
     is_indexed = sum(map(is_pandas, (X, y, weights))) > 1
     notes = [dask.delayed(_unequal_indexes)(*own) for own in parts if is_indexed]
     held, indexes = hold(current_backend(), delayed, notes)

@@ -72,6 +72,15 @@ class Seen:
         moments[:, np.searchsorted(known, self.keys)] = self.moments
         return replace(self, keys=known, moments=moments)
 
+    def means(self, n_features: int) -> Array:
+        """Return each column's mean over all the rows, in the caller's units."""
+        keys = np.arange(n_features)
+        weights, means, _ = self.at(keys).moments
+        exponents = (
+            [self.units.get(key, 0) for key in keys.tolist()] if self.units else 0
+        )
+        return np.ldexp(means * (weights / (self.weight or 1.0)), exponents)
+
     def at(self, keys: Array) -> Seen:
         """Return the record of other sorted keys, with no weight for the new ones."""
         if np.array_equal(keys, self.keys):

@@ -14,6 +14,7 @@ from sklearn.gaussian_process.kernels import (
 )
 
 from .._common.typing import Array
+from ._describe import describe
 from ._scales import Scales
 
 # Bounds as multiples of y's variance, and of each feature's standard deviation. At
@@ -43,12 +44,15 @@ class AutoMatern(StationaryKernelMixin, Kernel):
     amplitude : float, optional
         The signal's variance. With ``normalize_y`` it is a multiple of y's variance.
     length_scale : float or array of shape (n_features,), optional
-        In the units of each feature.
+        In the units of each feature. That of a time may be a duration, and two levels
+        of a category are 1 apart.
     noise_level : float, optional
         The noise's variance, in the units of ``amplitude``.
     amplitude_bounds, length_scale_bounds, noise_level_bounds : pair or "fixed", optional
         ``length_scale_bounds`` may also hold one pair for each feature.
     """
+
+    _in_units = "length_scale"
 
     def __init__(
         self,
@@ -139,13 +143,3 @@ class AutoMatern(StationaryKernelMixin, Kernel):
 
     def __repr__(self) -> str:
         return describe(self, list(_RANGES))
-
-
-def describe(kernel: Kernel, names: list[str]) -> str:
-    """Return a kernel's class and those of the named values that are set."""
-    shown = []
-    for name in names:
-        if (value := getattr(kernel, name)) is not None:
-            text = ", ".join(f"{v:.3g}" for v in np.ravel(value))
-            shown.append(f"{name}=[{text}]" if np.size(value) > 1 else f"{name}={text}")
-    return f"{type(kernel).__name__}({', '.join(shown)})"

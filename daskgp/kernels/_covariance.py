@@ -7,6 +7,8 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from .._common.typing import Array
 from ._derivatives import slope_moments, slopes
+from ._metric import Metric
+from ._mixed import in_metric
 from ._nodes import Node, Role, Sum, White
 from ._scales import Scales
 from ._strips import Points, Strip
@@ -28,8 +30,8 @@ class Covariance:
 
     is_cached = False
 
-    def __init__(self, root: Node) -> None:
-        self._root = root
+    def __init__(self, root: Node, metric: Metric | None = None) -> None:
+        self._root, self.metric = root, metric
         self.roles: tuple[Role, ...] = root.roles
         self.is_compiled = root.is_compiled
         self.is_white = isinstance(root, White)
@@ -39,16 +41,28 @@ class Covariance:
         """Translate a kernel, which must not change afterwards, for inputs like X."""
         return cls(translate(kernel, X.shape[1] if X.ndim == 2 else 0))
 
+    def in_metric(self, metric: Metric | None) -> Covariance:
+        """Return a kernel on complete rows of numbers, extended to categories and gaps."""
+        return Covariance(in_metric(self._root, metric), metric) if metric else self
+
+    def with_gaps(self, X: Array) -> Covariance:
+        """Return the kernel for queries that may have gaps, even if the rows X had none."""
+        return self if self.metric else self.in_metric(Metric.of(X))
+
+    def coordinates(self, X: Array) -> Array:
+        """Return plain numbers by which to tell roughly which rows are near each other."""
+        return self.metric.coordinates(X) if self.metric else X
+
     def at(self, theta: Array) -> Covariance:
         """Return the kernel with its free hyperparameters at ``exp(theta)``."""
-        return Covariance(self._root.at(theta))
+        return Covariance(self._root.at(theta), self.metric)
 
     def with_cache(self, X: Array) -> Covariance:
         """Return the kernel for when k(X) and then its gradient will both be needed."""
         most = _CACHED_COMPILED if self.is_compiled else _CACHED_ENTRIES
         if len(X) ** 2 * (8 + len(self.roles)) > most:
             return self
-        return _CachedCovariance(self._root, X)
+        return _CachedCovariance(self._root, X, self.metric)
 
     def guess(self, scales: Scales) -> Array:
         """Return a theta that suits the data's scales."""
@@ -80,7 +94,9 @@ class Covariance:
             for start in range(0, len(X), _DIAGONAL_ROWS):
                 A = Points(X[start : start + _DIAGONAL_ROWS])
                 noisy, clean = (
-                    term._root.contract(Strip(A, A, same), np.eye(len(A)))
+                    term._root.contract(
+                        Strip(A, A, same, is_silent=not same), np.eye(len(A))
+                    )
                     for same in (True, False)
                 )
                 part[start : start + len(A)] = (noisy - clean)[:, 1:]
@@ -106,7 +122,8 @@ class Covariance:
         for start in range(0, len(A), height):
             rows = slice(start, min(start + height, len(A)))
             if columns is None:
-                yield rows, Strip(Points(A[rows]), Points(A[start:]), noise)
+                own = Points(A[rows]), Points(A[start:])
+                yield rows, Strip(*own, noise, is_silent=not noise)
             else:
                 yield rows, Strip(Points(A[rows]), columns)
 
@@ -207,8 +224,8 @@ class _CachedCovariance(Covariance):
 
     is_cached = True
 
-    def __init__(self, root: Node, X: Array) -> None:
-        super().__init__(root)
+    def __init__(self, root: Node, X: Array, metric: Metric | None) -> None:
+        super().__init__(root, metric)
         self._whole = Strip(points := Points(X), points, same=True, is_cached=True)
 
     def _is_whole(self, A: Array) -> bool:

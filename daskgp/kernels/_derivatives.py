@@ -5,7 +5,9 @@ import numpy as np
 from .._common.typing import Array
 from . import _loops as loops
 from . import _nodes as nodes
+from ._categorical import PerLevel
 from ._maps import Mapped, Tied
+from ._mixed import Isolating, Mixed
 from ._nodes import Node
 from ._opaque import Opaque
 from ._radial import Matern, Radial
@@ -51,24 +53,42 @@ def slopes(
             out += node.change.jacobian(strip.A.X) @ inner
         case Tied():
             slopes(node.inner, strip, W, Vt, out)
-        case nodes.Constant() | nodes.White():
+        case nodes.Constant() | nodes.White() | PerLevel():
             pass
         case nodes.Dot():  # dk/da_f = b_f
             D = np.atleast_2d(W)[:, None] * strip.B.as_columns()
             out += D if Vt is None else D @ Vt.T
         case Radial():  # dk/da_f = S w_f (b_f - a_f)
-            S, w = node.slope(strip)
-            if isinstance(W, float):
-                w = w * W
-            else:
-                S *= W
-            A, Bt = strip.A.as_rows(), strip.B.as_columns()
-            if Vt is None:
-                loops.add_slopes(A, Bt, w, S, out)
-            else:
-                loops.add_slope_products(A, Bt, w, S, Vt, out)
+            _add_radial(*node.slope(strip), strip, W, Vt, out)
+        case Mixed() | Isolating() if node.is_plain(strip):
+            slopes(node.inner, strip, W, Vt, out)
+        case Mixed():
+            _add_radial(*node.slope(strip), node.filled(strip), W, Vt, own := 0.0 * out)
+            out += own * _has_slope(node, strip.A.X)[..., None]
+        case Isolating():
+            W = node.isolate(strip, W * np.ones((len(strip.A), len(strip.B))))
+            slopes(node.inner, node.filled(strip), W, Vt, out)
         case _:
             raise _not_differentiable(node)
+
+
+def _add_radial(
+    S: Array, w: Array, strip: Strip, W: Array | float, Vt: Array | None, out: Array
+) -> None:
+    if isinstance(W, float):
+        w = w * W
+    else:
+        S *= W
+    A, Bt = strip.A.as_rows(), strip.B.as_columns()
+    if Vt is None:
+        loops.add_slopes(A, Bt, w, S, out)
+    else:
+        loops.add_slope_products(A, Bt, w, S, Vt, out)
+
+
+def _has_slope(node: Mixed | Isolating, X: Array) -> Array:
+    """Say which entries of X are numbers. A level or a gap cannot move by a little."""
+    return ~(np.isnan(X) | node.metric.is_category)
 
 
 def slope_moments(node: Node, X: Array, V: Array) -> tuple[Array, Array, Array]:
@@ -98,7 +118,10 @@ def slope_moments(node: Node, X: Array, V: Array) -> tuple[Array, Array, Array]:
             )
         case Tied():
             return slope_moments(node.inner, X, V)
-        case nodes.Constant() | nodes.White():
+        case Mixed() | Isolating():
+            X, V = node.metric.filled(X), V * _has_slope(node, X)[:, None]
+            return slope_moments(node.inner, X, V)
+        case nodes.Constant() | nodes.White() | PerLevel():
             return node.diagonal(X)[0][:, None], zero, zero
         case nodes.Dot():
             along = (V @ X[..., None])[..., 0]

@@ -12,7 +12,7 @@ from sklearn.gaussian_process.kernels import (
 )
 
 from .._common.typing import Array
-from ._auto_matern import describe
+from ._describe import describe
 from ._maps import untie
 from ._wrappers import OnColumns
 
@@ -35,9 +35,11 @@ class Periodic(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
     length_scale : float or array of shape (n_features,), default=1.0
         Has no unit. Smaller values allow more detail within a period.
     periodicity : float or array of shape (n_features,), default=1.0
-        In the units of each feature.
+        In the units of each feature. That of a time may be a duration.
     length_scale_bounds, periodicity_bounds : pair or "fixed", default=(1e-5, 1e5)
     """
+
+    _in_units = "periodicity"
 
     def __init__(
         self,

@@ -1,8 +1,9 @@
 """Copying a user's kernel and fitting it to their data, before anything is learned."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
@@ -11,8 +12,9 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from .._common.typing import Array
 from ._auto_matern import AutoMatern
+from ._categorical import Categorical
 from ._periodic import Periodic
-from ._scales import Scales
+from ._scales import Scales, is_vectors
 from ._wrappers import OnColumns, OnSphere, Wrapper
 
 
@@ -23,15 +25,20 @@ def _is_plain(kernel: Kernel) -> bool:
     which takes longer than a small fit.
     """
     cls = type(kernel)
-    is_ours = cls in (AutoMatern, OnColumns, OnSphere, Periodic)
+    is_ours = cls in (AutoMatern, Categorical, OnColumns, OnSphere, Periodic)
     return is_ours or (
         cls.__module__ == stock.__name__ and cls is not stock.CompoundKernel
     )
 
 
-def _parts(kernel: Kernel) -> list[Kernel]:
-    values = vars(kernel) if _is_plain(kernel) else kernel.get_params(deep=False)
-    return [value for value in values.values() if isinstance(value, Kernel)]
+def parameters(kernel: Kernel) -> dict[str, Any]:
+    """Return a kernel's own parameters by name."""
+    return vars(kernel) if _is_plain(kernel) else kernel.get_params(deep=False)
+
+
+def parts(kernel: Kernel) -> dict[str, Kernel]:
+    """Return those of a kernel's parameters that are kernels."""
+    return {k: v for k, v in parameters(kernel).items() if isinstance(v, Kernel)}
 
 
 def copied(kernel: Kernel) -> Kernel:
@@ -45,43 +52,24 @@ def copied(kernel: Kernel) -> Kernel:
     return twin
 
 
-def adapt(kernel: Kernel, scales: Callable[[], Scales], names: Sequence[str]) -> None:
-    """Fill in every ``AutoMatern`` and turn column names to positions, in place.
-
-    ``scales()`` is called only if it is needed.
-    """
+def adapt(kernel: Kernel, scales: Callable[[], Scales]) -> None:
+    """Fill in every ``AutoMatern``, in place. ``scales()`` is called only if needed."""
     if isinstance(kernel, AutoMatern):
         kernel._adapt(scales())
-    if isinstance(kernel, OnColumns):
-        kernel._name_to_position(names)
     if isinstance(kernel, Wrapper):
         scales = cache(partial(_changed, kernel, scales))
-        if isinstance(kernel, OnColumns) and len(names) > 0:
-            names = [names[i] for i in kernel._change(len(names)).positions]
-        else:
-            names = []
-    for part in _parts(kernel):
-        adapt(part, scales, names)
+    for part in parts(kernel).values():
+        adapt(part, scales)
 
 
 def _changed(wrapper: Wrapper, scales: Callable[[], Scales]) -> Scales:
     return wrapper._change(len(scales().std)).scales(scales())
 
 
-def with_names(kernel: Kernel) -> Kernel:
-    """Return a copy of an adapted kernel, with its columns as the user gave them."""
-    pending = [named := copy.deepcopy(kernel)]
-    for part in pending:
-        if isinstance(part, OnColumns):
-            part.columns = getattr(part, "_as_given", part.columns)
-        pending += _parts(part)
-    return named
-
-
 def check_kernel(kernel: Kernel, X: Array) -> None:
     """Call the kernel on two rows, so that its own errors come before any work."""
     with np.errstate(all="ignore"):
-        K = np.asarray(kernel(X[:2]))
+        K = np.asarray(kernel(np.nan_to_num(X[:2]) if is_vectors(X) else X[:2]))
     if K.shape != (len(X[:2]),) * 2:
         raise ValueError(
             f"The kernel must return one covariance for each pair of rows, but for "

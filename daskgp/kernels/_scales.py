@@ -1,5 +1,6 @@
 """The scales of users' data, from which hyperparameters take their starting values."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -38,9 +39,21 @@ def is_vectors(X: Array) -> bool:
     return X.ndim == 2 and X.dtype == np.float64
 
 
+def has_gaps(X: Array) -> bool:
+    """Say whether X's rows are vectors, of which some have a missing value."""
+    return is_vectors(X) and math.isnan(X.min(initial=0.0))
+
+
 def mean_and_std(values: Array) -> tuple[Array, Array]:
-    """Return each column's mean and standard deviation, or 0 if that is only rounding."""
+    """Return each column's mean and standard deviation, or 0 if that is only rounding.
+
+    Gaps are left out, and a column with nothing else has a mean of 0.
+    """
     size = np.abs(values).max(axis=0)
+    if np.isnan(size).any():
+        known = (column[~np.isnan(column), None] for column in values.T)
+        found = np.hstack([mean_and_std(k) if len(k) else [[0.0]] * 2 for k in known])
+        return found[0], found[1]
     unit = np.ldexp(1.0, np.frexp(size)[1] - 1)  # Keeps squares from overflowing.
     # Differences from the first row are exact where a column is nearly constant.
     offsets = (values - values[0]) / unit
@@ -62,7 +75,7 @@ def spacing_and_extent(X: Array) -> tuple[Array, Array]:
 def data_scales(X: Array, Y: Array, noise: Array) -> Scales:
     """Return the scales of X, and of the Y that a kernel must explain."""
     vectors = X if is_vectors(X) else np.zeros((1, 1))
-    std, (spacing, extent) = mean_and_std(vectors)[1], spacing_and_extent(vectors)
+    (mean, std), (spacing, extent) = mean_and_std(vectors), spacing_and_extent(vectors)
     if not (std < _LARGEST).all():
         raise ValueError(
             f"Feature {np.argmin(std < _LARGEST)} of X has values so large that their "
@@ -74,4 +87,6 @@ def data_scales(X: Array, Y: Array, noise: Array) -> Scales:
         weights = np.broadcast_to(1 / (noise + typical), Y.shape)
     variance = float(np.average(squares, weights=weights)) or 1.0
     sample, periods = X[:: -(-len(X) // _SAMPLE_ROWS)], np.full(len(std), np.nan)
+    if is_vectors(X):
+        sample = np.where(np.isnan(sample), mean, sample)
     return Scales(sample, std, spacing, extent, periods, variance, len(X))

@@ -47,13 +47,19 @@ class Strip(NamedTuple):
 
     If ``same``, the first samples of B are the very observations of A, and share
     their white noise. Otherwise none do, even if their inputs are equal. A strip
-    that ``is_cached`` is a whole matrix, whose gradient will be asked for as well.
+    that ``is_cached`` is a whole matrix, whose gradient will be asked for as well. In one
+    that ``is_silent`` they are A's observations too, but their noise is left out.
     """
 
     A: Points
     B: Points
     same: bool = False
     is_cached: bool = False
+    is_silent: bool = False
+
+    def is_diagonal(self) -> bool:
+        """Say whether the diagonal pairs each observation with itself."""
+        return self.same or self.is_silent
 
     def empty(self) -> Array:
         """Return an uninitialised array of the strip's shape."""

@@ -10,7 +10,10 @@ from . import _nodes as nodes
 from . import _radial as radial
 from ._auto_matern import AutoMatern
 from ._bessel import BesselMatern
+from ._categorical import Categorical
 from ._maps import Mapped, Tied
+from ._metric import Metric
+from ._mixed import Mixed
 from ._nodes import Node, Role
 from ._opaque import Opaque, Pairwise
 from ._periodic import Periodic
@@ -71,6 +74,11 @@ def translate(kernel: stock.Kernel, d: int) -> Node:
     if type(kernel) is Periodic:
         product, sources = kernel._expanded(d)
         return Tied(translate(product, d), sources)
+    if type(kernel) is Categorical and kernel.per_level:
+        return kernel._per_level(d)
+    if type(kernel) is Categorical:
+        rbf = radial.Matern(*_parameters(kernel, "length_scale"), math.inf)
+        return Mixed(rbf, Metric.of_levels(d))
     return Opaque(kernel)
 
 

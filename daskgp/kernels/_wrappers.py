@@ -62,7 +62,7 @@ class OnColumns(Wrapper):
     kernel : Kernel
     columns : int, str or a sequence of them
         Positions or, in :class:`~daskgp.DistributedExactGPRegressor`, the names of a
-        DataFrame's columns. Its ``kernel_`` holds their positions.
+        DataFrame's columns. Its ``kernel_`` prints those, and holds positions.
     """
 
     def __init__(self, kernel: Kernel, columns: Any) -> None:
@@ -72,10 +72,13 @@ class OnColumns(Wrapper):
     def _listed(self) -> list[Any]:
         return [self.columns] if np.ndim(self.columns) == 0 else list(self.columns)
 
-    def _name_to_position(self, names: Sequence[str]) -> None:
+    def _name_to_position(self, names: Sequence[str | int]) -> None:
         """Replace the names that are among ``names`` by their positions."""
         self._as_given = self.columns
-        self.columns = [names.index(c) if c in names else c for c in self._listed()]
+        self.columns = [
+            names.index(c) if isinstance(c, str) and c in names else c
+            for c in self._listed()
+        ]
 
     def _change(self, n_features: int) -> Columns:
         for column in self._listed() or [None]:
@@ -98,7 +101,8 @@ class OnColumns(Wrapper):
         return self.kernel.is_stationary()
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.kernel}, columns={self.columns!r})"
+        columns = getattr(self, "_as_given", self.columns)
+        return f"{type(self).__name__}({self.kernel}, columns={columns!r})"
 
 
 class OnSphere(Wrapper):

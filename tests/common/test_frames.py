@@ -43,8 +43,8 @@ NUMBERS = {
     "integers": pa.array([0, 1] * 6, pa.uint8()),
     "booleans": pa.array([False, True] * 6),
     "decimals": pa.array([decimal.Decimal("0.0"), decimal.Decimal("1.0")] * 6),
-    "categories": pa.array([0, 1] * 6).dictionary_encode(),
 }
+CODES = pa.array([0, 1] * 6).dictionary_encode()
 FAULTS = {
     "date": (pa.array([DAY.date()] * 12), "holds dates"),
     "timestamp": (pa.array([DAY] * 12), "holds dates"),
@@ -57,7 +57,7 @@ FAULTS = {
     "nothing": (pa.nulls(12), "contains NaN"),
     **{
         f"null in {name}": (column.take([*range(11), None]), "contains NaN")
-        for name, column in NUMBERS.items()
+        for name, column in (NUMBERS | {"categories": CODES}).items()
     },
 }
 
@@ -84,11 +84,14 @@ def test_every_kind_of_number_gives_the_model_of_an_array(model, library):
 
 
 @pytest.mark.parametrize("library", FRAMES)
-def test_a_bad_column_is_refused_by_name(model, library):
+def test_a_model_of_numbers_refuses_text_and_times_by_name(model, library):
     model.fit(TABLE, y)
     for column, message in FAULTS.values():
         frame = FRAMES[library](with_b(column))
-        for method in (model.fit, model.partial_fit, model.score):
+        if column.null_count:  # A gap is no fault in a feature.
+            assert np.isfinite(np.asarray(model.predict(frame))).all()
+            continue
+        for method in (model.partial_fit, model.score):
             with pytest.raises(ValueError, match=f"Column 'b' of X {message}"):
                 method(frame, y)
         with pytest.raises(ValueError, match=f"Column 'b' of X {message}"):
@@ -139,7 +142,7 @@ def test_pandas_columns_need_not_be_named_by_text(model, labels):
 def test_the_remedy_for_dates_gives_days(series):
     column = series([DAY, DAY + datetime.timedelta(hours=36)])
     with pytest.raises(ValueError, match="holds dates") as error:
-        GP().fit(column.to_frame("when"), y[:2])
+        GP().fit(X[:2], column)
     remedy = str(error.value).split("such as ")[1].removesuffix(" for days.")
     close(eval(remedy, {"column": column, "start": DAY, "numpy": np}), [0, 1.5])
 

@@ -36,7 +36,7 @@ FORMS = {
     "decimals": lambda: (FRAME.map(decimal.Decimal), pd.Series(y, dtype=object)),
     "nullable": lambda: (FRAME.astype("Int64"), pd.Series(y, dtype="Float64")),
     "Arrow": lambda: (FRAME.astype("double[pyarrow]"), y),
-    "numeric categories": lambda: (FRAME.astype("category"), y),
+    "numbers as text": lambda: (FRAME.astype(str), y),
     "Dask array": lambda: (
         da.from_array(X, chunks=(7, 2)),
         da.from_array(y, chunks=11),
@@ -92,32 +92,15 @@ def test_the_prior_is_lazy_too():
 
 
 def test_a_lazy_query_is_checked_only_when_computed():
-    queries = da.from_array(np.where(X[5, 1] == X, np.nan, X), chunks=9)
+    queries = da.from_array(np.where(X[5, 1] == X, np.inf, X), chunks=9)
     mean, _ = fixed().fit(X, y).predict(queries, return_std=True)
-    with pytest.raises(ValueError, match="NaN"):
+    with pytest.raises(ValueError, match="infinity"):
         mean.compute()
 
 
-DAY = pd.Timestamp("2020-01-01")
-
-
 @pytest.mark.parametrize("lazy", [False, True])
-@pytest.mark.parametrize(
-    ("column", "message"),
-    [
-        (["x"] * 40, "text.*OneHotEncoder"),
-        (["1.5"] * 40, "text.*to_numeric"),
-        (pd.Categorical(["x"] * 40), "text"),
-        (pd.date_range(DAY, periods=40), "dates.*timedelta64"),
-        (pd.date_range(DAY, periods=40, tz="UTC"), "dates"),
-        (pd.period_range(DAY, periods=40), "dates"),
-        (pd.to_timedelta(range(40)), "dates or durations"),
-        (pd.array([1] * 39 + [None], dtype="Int64"), "NaN"),
-        ([1.0] * 39 + [np.inf], "infinity"),
-    ],
-)
-def test_a_bad_column_is_named_with_its_remedy(column, message, lazy):
-    frame = FRAME.assign(b=column)
+def test_a_column_with_infinity_is_named(lazy):
+    frame, message = FRAME.assign(b=[np.nan] * 39 + [np.inf]), "infinity"
     frame = dd.from_pandas(frame, npartitions=2) if lazy else frame
     with pytest.raises(ValueError, match=f"Column 'b' of X.*{message}"):
         fixed().fit(frame, y)
@@ -131,8 +114,7 @@ def test_a_bad_column_is_named_with_its_remedy(column, message, lazy):
         ([[1.0, "a"], [2.0, "b"]], [1, 2], "Column 1 of X holds text"),
         ([[1.0, datetime.date.min]] * 2, [1, 2], "Column 1 of X holds dates"),
         (np.zeros((2, 1), dtype="M8[s]"), [1, 2], "Column 0 of X holds dates"),
-        ([[1.0, None], [2.0, 1.0]], [1, 2], "Column 1 of X contains NaN"),
-        (np.ma.masked_equal(X, X[0, 0]), y, "NaN"),
+        (X, pd.Series(y, name="price").shift(), "Column 'price' of y contains NaN"),
         (X, np.where(y > 1, np.nan, y), "y contains NaN"),
         (X, pd.Series(["a"] * 40), "y holds text"),
         (X, y[:-1], "40 and 39"),

@@ -1,4 +1,4 @@
-"""A masked value is missing, so it is refused as NaN is."""
+"""A masked value is missing, so it is treated as NaN is."""
 
 import dask
 import dask.array as da
@@ -68,11 +68,14 @@ USES = {
     ("use", "form"),
     [(u, f) for u in USES for f in FORMS if f != "Dask" or u != "theta"],
 )
-def test_only_a_mask_that_hides_something_is_refused(use, form):
+def test_a_mask_that_hides_something_is_a_gap_or_is_refused(use, form):
     name, values, call = USES[use]
     masked = np.ma.array(values, mask=False)
     close(dask.compute(call(FORMS[form](masked)))[0], call(values))
     masked[(-1,) * masked.ndim] = np.ma.masked
+    if name == "X" and use != "words":
+        close(dask.compute(call(FORMS[form](masked)))[0], call(masked.filled(np.nan)))
+        return
     with pytest.raises(ValueError, match=f"{name} contains NaN .*masked"):
         dask.compute(call(FORMS[form](masked)))
 

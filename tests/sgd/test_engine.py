@@ -79,11 +79,13 @@ def test_sorted_rows_give_least_squares_in_any_chunks(chunks):
 
 
 @pytest.mark.usefixtures("any_backend")
-def test_nan_in_one_partition_is_named():
+def test_one_partition_may_have_a_gap_but_no_infinity():
     values = X.copy()
     values[400, 1] = np.nan
     table = frame(values)
-    with pytest.raises(ValueError, match="Column 'b' of X contains NaN"):
+    assert "b is missing" in fit(table[COLUMNS], table.y).coef_names_
+    table = frame(np.nan_to_num(values, nan=np.inf))
+    with pytest.raises(ValueError, match="Column 'b' of X contains infinity"):
         fit(table[COLUMNS], table.y)
 
 
