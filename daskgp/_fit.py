@@ -17,9 +17,10 @@ from ._common.typing import Array
 from ._common.warnings import warn
 from ._gaussian.copies import without_copies
 from ._gaussian.data import Data
+from ._gaussian.estimate import SearchLikelihood, n_factors_in_search
 from ._gaussian.factor_cache import FactorCache, require_room, room_for_factors
 from ._gaussian.hyperparameters import Hyperparameters
-from ._gaussian.likelihood import Evaluation, Likelihood
+from ._gaussian.likelihood import Evaluation
 from ._gaussian.posterior import (
     Posterior,
     condition,
@@ -116,8 +117,7 @@ def fit(
         fingerprint = _fingerprint(settings, data.given, y, noise_variance, weights)
         lock = Checkpoint(settings.checkpoint, fingerprint).locked()
 
-    # The search holds the best point's factor while it tries the next.
-    count = len(data.groups()) * (2 if learns else 1)
+    count = len(data.groups()) * (n_factors_in_search(len(data)) if learns else 1)
     with lock as checkpoint:
         if previous is not None:
             previous.release()
@@ -211,7 +211,7 @@ def _learn(
     climbs = not callable(settings.optimizer) and settings.max_iter != 0
 
     def search(data: Data) -> Optimum | None:
-        likelihood = Likelihood(data, hyperparameters, solver, climbs)
+        likelihood = SearchLikelihood(data, hyperparameters, solver, climbs)
         return maximise(
             Problem(likelihood, space, scales, start, settings, rng), checkpoint
         )
@@ -254,6 +254,8 @@ def _learn(
         posterior.release()
         data = data.with_jitter(searched.jitter)
         posterior = _condition(data, posterior.hyperparameters, solver)
+    for factor in posterior.factors:  # It went if a later point was tried in vain.
+        factor.factor()
     return Fit(posterior, optimum.n_iter, optimum.history)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class Likelihood:
     hyperparameters: Hyperparameters
     solver: Solver
     expects_gradients: bool = True  # Then a user's kernel is called once for both.
+    n_probes: int = 0  # If any, gradients are estimated from so many random vectors.
 
     @property
     def X(self) -> Array:
@@ -41,15 +43,10 @@ class Likelihood:
     def covariance(self) -> Covariance:
         return self.hyperparameters.covariance
 
-    def subset(self, rows: Array) -> Likelihood:
+    def subset(self, rows: Array) -> Self:
         """Return the likelihood of some rows, few enough for one task to factorise."""
-        data = self.data.subset(rows)
-        return Likelihood(
-            data,
-            self.hyperparameters,
-            self.solver.for_subsets(),
-            self.expects_gradients,
-        )
+        data, solver = self.data.subset(rows), self.solver.for_subsets()
+        return type(self)(data, self.hyperparameters, solver, self.expects_gradients)
 
     def __call__(self, theta: Array) -> Evaluation | None:
         """Return the likelihood at theta, or None if K is not positive definite."""
@@ -61,9 +58,8 @@ class Likelihood:
             covariance = covariance.with_cache(data.X)
         factors = map(solver.factorise, kernel_matrices(data, covariance))
         try:
-            return Evaluation(
-                condition(data, hyperparameters, solver, factors), covariance
-            )
+            posterior = condition(data, hyperparameters, solver, factors)
+            return Evaluation(posterior, covariance, self.n_probes)
         except np.linalg.LinAlgError:
             return None
 
@@ -74,6 +70,8 @@ class Evaluation:
 
     posterior: Posterior
     covariance: Covariance
+    n_probes: int = 0
+    is_estimate = False
 
     @property
     def value(self) -> float:
@@ -101,7 +99,8 @@ class Evaluation:
             if self._spread:
                 term = partial(_contract_with_diagonal, term, U.shape[1])
                 U = np.hstack([U, self._spread.diagonal_derivatives()])
-            total += alpha.shape[1] * cache.factor().contract_inverse(term, U)
+            sums = cache.factor().contract_inverse(term, U, self.n_probes)
+            total += alpha.shape[1] * sums
         return total + self._spread.gradient() if self._spread else total
 
     def curvature(self) -> Array:

@@ -14,15 +14,22 @@ from .._common.typing import Array
 from .._runtime import INLINE, ParallelMap, stage
 from .._runtime.placement import STARTS, place
 from ..kernels._scales import is_vectors, mean_and_std
-from .objective import Likelihood, Point, Record, Space, Step
+from .objective import Likelihood, Objective, Point, Record, Space, Step
 from .optimizer import optimise
+from .prior import with_prior
 
 FIRST_ROWS = 256  # The first level's blocks have between half of this and all of it.
 _MOST_ROWS = 5120  # One task holds a block's whole matrix.
 # Few rows are best done a start to a task; many, a block to a task. The result is the same.
 _ROWS_PER_START = 2048
+_HALVED_ROWS = (
+    2500  # Above, a step on two halves costs half as much as one on all the rows.
+)
 _LEVEL_ITERATIONS = 40
+_MOST_BLOCKS = 32  # Enough to place an optimum as well as the next level needs.
+# Nats, and nats a row, that a level may leave. The next level's optimum is further off.
 _TOL = 0.5
+_TOL_PER_ROW = 3e-4
 _MARGIN = 0.01  # Nats a row by which an optimum may trail the best, and still go on.
 
 
@@ -61,6 +68,7 @@ class _Known:
     value: float
     g: Array
     H: Array
+    is_estimate = True
 
     def gradient(self) -> Array:
         return self.g
@@ -72,6 +80,7 @@ class _Known:
 @dataclass(frozen=True)
 class _Total:
     parts: list[Point]
+    is_estimate = True
 
     @property
     def value(self) -> float:
@@ -84,11 +93,28 @@ class _Total:
         return np.sum([part.curvature() for part in self.parts], axis=0)
 
 
-def _local_block(block: Likelihood, theta: Array, is_inline: bool) -> Point | None:
+def _local_block(block: Objective, theta: Array, is_inline: bool) -> Point | None:
     """Derivatives can wait until they are needed, unless the point must leave a task."""
     if (point := block(theta)) is None or is_inline:
         return point
     return _Known(point.value, point.gradient(), point.curvature())
+
+
+def _tolerance(n: int) -> float:
+    return max(_TOL, _TOL_PER_ROW * n)
+
+
+def _over_blocks(likelihood: Likelihood, rows: list[Array]) -> tuple[Objective, float]:
+    """Return the sum of the blocks' likelihoods, and the tolerance that it is good for."""
+    backend = place(STARTS, len(likelihood.X))
+    tol = _tolerance(sum(map(len, rows)))
+    each = ParallelMap(backend, [likelihood.subset(own).within(tol) for own in rows])
+
+    def objective(theta: Array) -> Point | None:
+        parts = each(_local_block, theta, backend is INLINE)
+        return _Total(parts) if all(parts) else None
+
+    return objective, tol
 
 
 def _local_climb(
@@ -98,23 +124,43 @@ def _local_climb(
     space: Space,
     metric: Array | None,
 ) -> list[Step]:
-    """Maximise the sum over blocks that are local under ``metric``, or else ``start``."""
+    """Maximise the sum over blocks that are local under ``metric``, or else ``start``.
+
+    Climbs that share a metric share their blocks, so a sample of those can compare them.
+    """
     rows = blocks_under(likelihood, start if metric is None else metric, depth)
-    backend = place(STARTS, len(likelihood.X))
-    each = ParallelMap(backend, [*map(likelihood.subset, rows)])
-
-    def objective(theta: Array) -> Point | None:
-        parts = each(_local_block, theta, backend is INLINE)
-        return _Total(parts) if all(parts) else None
-
-    return optimise(objective, [start], space, _LEVEL_ITERATIONS, _TOL)
+    stride = 1 if metric is None else max(len(rows) // _MOST_BLOCKS, 1)
+    objective, tol = _over_blocks(likelihood, rows[::stride])
+    return optimise(objective, [start], space, _LEVEL_ITERATIONS, tol)
 
 
 def _depths(n: int) -> list[int]:
     """Return each level's number of halvings, from the smallest blocks up."""
     deepest = math.ceil(math.log2(n / FIRST_ROWS))
-    shallowest = max(math.ceil(math.log2(n / _MOST_ROWS)), 1)
-    return list(range(deepest, shallowest - 1, -1))
+    shallowest = max(math.ceil(math.log2(n / _MOST_ROWS)), 1 + (n > _HALVED_ROWS))
+    return sorted(
+        {deepest, *range(shallowest, deepest, 2)} - {*range(deepest, 1)}, reverse=True
+    )
+
+
+def promising(likelihood: Likelihood, thetas: list[Array], space: Space) -> list[Array]:
+    """Return the first theta, and those of the others that the largest blocks allow."""
+    n = len(likelihood.X)
+    if len(thetas) == 1 or n <= _HALVED_ROWS:
+        return thetas
+    values = []
+    for theta in thetas:
+        blocks = blocks_under(likelihood, theta, _depths(n)[-1])
+        point = with_prior(_over_blocks(likelihood, blocks)[0], space)(theta)
+        values.append(point.value if point else -np.inf)
+    least = values[0] - _margin(n)
+    return [
+        theta for theta, value in zip(thetas, values, strict=True) if value >= least
+    ]
+
+
+def _margin(n: int) -> float:
+    return 5 + _MARGIN * n
 
 
 def _most_survivors(depth: int, rows: int) -> int:
@@ -128,9 +174,9 @@ def _survivors(ends: list[Step], n: int, most: int) -> list[Array]:
     """Return the best few distinct optima that are still in the running."""
     kept: list[Step] = []
     for end in sorted(ends, key=lambda step: -step.value):
-        if kept and end.value < kept[0].value - 5 - _MARGIN * n:
+        if kept and end.value < kept[0].value - _margin(n):
             break
-        if all(abs(end.value - other.value) > 2 * _TOL for other in kept):
+        if all(abs(end.value - other.value) > 2 * _tolerance(n) for other in kept):
             kept.append(end)
     return [end.theta for end in kept[:most]]
 
@@ -147,7 +193,12 @@ def climb_blocks(
     for level, depth in enumerate(_depths(n)):
         rows = math.ceil(n / 2**depth)
         stage(f"Start: local blocks of {rows:,} rows")
-        arguments = likelihood, depth, space, starts[0] if level == 0 else None
+        arguments = (
+            likelihood,
+            depth,
+            space,
+            starts[0] if level == 0 or len(starts) == 1 else None,
+        )
         if len(starts) > 1 and n <= _ROWS_PER_START * len(starts):
             climbs = ParallelMap(place(STARTS, n), starts)(_local_climb, *arguments)
         else:

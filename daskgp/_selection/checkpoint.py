@@ -96,6 +96,7 @@ class Checkpoint:
                 "rows": operator.index(step["rows"]),
                 "theta": _theta(step["theta"], size),
                 "likelihood": float(step["likelihood"]),
+                "exact": bool(step.get("exact", step["stage"] == "full")),
                 "seconds": float(step["seconds"]),
             }
             for step in saved["history"]

@@ -26,7 +26,9 @@ class History:
         self.entries = saved.history[:-1]
         self._started -= saved.history[-1]["seconds"]
 
-    def record(self, name: str, rows: int, steps: Sequence[Step]) -> None:
+    def record(
+        self, name: str, rows: int, steps: Sequence[Step], exact: bool = False
+    ) -> None:
         """Add steps, the last of which has just been taken."""
         now = time.perf_counter() - self._started
         self.entries += [
@@ -35,6 +37,7 @@ class History:
                 "rows": rows,
                 "theta": step.theta.copy(),
                 "likelihood": step.value,
+                "exact": exact,
                 "seconds": now - (steps[-1].seconds - step.seconds),
             }
             for step in steps
@@ -42,7 +45,7 @@ class History:
 
     def record_climb(self, climb: Climb) -> None:
         """Add the latest point of a climb on all the data, and save it if it is the best."""
-        self.record("full", self._n, climb.steps[-1:])
+        self.record("full", self._n, climb.steps[-1:], not climb.point.is_estimate)
         stage(f"Search on all {self._n:,} rows, step {climb.n_iter + 1}")
         if self._checkpoint and climb.point.value >= self._best:
             self._best = climb.point.value

@@ -18,6 +18,10 @@ class Point(Protocol):
     @property
     def value(self) -> float: ...
 
+    @property
+    def is_estimate(self) -> bool:
+        """Whether the value is inexact. Derivatives may be so either way."""
+
     def gradient(self) -> Array: ...
 
     def curvature(self) -> Array: ...
@@ -55,6 +59,12 @@ class Likelihood(Protocol):
     def covariance(self) -> Covariance: ...
 
     def subset(self, rows: Array) -> Likelihood: ...
+
+    def within(self, tol: float) -> Objective:
+        """Return exact values, with gradients that find the optimum to within ``tol``."""
+
+    def estimator(self, tol: float) -> Objective:
+        """As ``within``, but the values may be estimates too."""
 
     def __call__(self, theta: Array) -> Point | None: ...
 

@@ -26,6 +26,7 @@ _WEAK = 1.0  # Curvature, in nats, below which a hyperparameter has next to no e
 _FIRST_RADIUS = 2.0
 _LARGEST_RADIUS = 3.0
 _MOST_STRETCH = 3.0
+_LEFT_OVER = 0.3  # Of the gain that a step expects, about this much remains after it.
 _SMALLEST_RADIUS = 1e-7
 _MOST_RETREATS = 12
 _SWEEPS = 50  # Of coordinate ascent. They cost about as much as a few solves.
@@ -197,13 +198,15 @@ def _propose(
     return space.clip(theta + _in_theta(d, box)), expected, d
 
 
-def _try(objective: Objective, climb: Climb, theta: Array, started: float) -> float:
-    """Move the climb to theta if that is better, and return the gain."""
+def _try(
+    objective: Objective, climb: Climb, theta: Array, started: float, slack: float = 0.0
+) -> float:
+    """Move the climb to theta unless that loses ``slack`` or more, and return the gain."""
     point = objective(theta)
     if point is None:
         return -np.inf
     gain = point.value - climb.point.value
-    if gain > 0:
+    if gain > -slack:
         climb.point, climb.gradient = point, None
         climb.steps.append(Step(theta, point.value, time.perf_counter() - started))
     return gain
@@ -216,11 +219,13 @@ def ascend(
     max_iter: int,
     tol: float,
     on_step: Callable[[Climb], bool] | None = None,
+    exact: Objective | None = None,
 ) -> Climb:
     """Continue a climb until less than ``tol`` nats remain, or for ``max_iter`` steps.
 
     A trial point costs a factorisation; only accepted points cost a gradient too.
-    ``on_step`` sees each of those, and returns True to break off.
+    ``on_step`` sees each of those, and returns True to break off. If the objective
+    gives estimates, a step that is likely to be the last is evaluated by ``exact``.
     """
     started = time.perf_counter() - climb.steps[-1].seconds
     powers, radius = space.by_role(_POWERS), _FIRST_RADIUS
@@ -248,13 +253,23 @@ def ascend(
             trial, expected, d = _propose(B, g, theta, space, powers, radius)
         while True:
             length = min(float(np.abs(d).max()), radius)
-            if expected < tol or radius < _SMALLEST_RADIUS:
+            is_last = _LEFT_OVER * expected < tol or climb.n_iter >= max_iter
+            evaluate = exact if exact and is_last else objective
+            # An exact value is needed anyway, so even a small step is worth taking.
+            slack = tol if evaluate is exact and climb.point.is_estimate else 0.0
+            if (expected < tol and not slack) or radius < _SMALLEST_RADIUS:
                 climb.converged = True
                 return climb
-            if (gain := _try(objective, climb, trial, started)) > 0:
+            if (gain := _try(evaluate, climb, trial, started, slack)) > -slack:
                 break
-            radius, B, pairs = length / 4, H, []
+            radius, B, pairs, exact = length / 4, H, [], None if slack else exact
             trial, expected, d = _propose(B, g, theta, space, powers, radius)
+
+        if gain <= 0 or expected < tol:
+            climb.converged = True
+            if on_step is not None:
+                on_step(climb)
+            break
 
         # The parabola through the slope and both values says what is left on this line.
         slope = float(g @ d)
@@ -268,11 +283,11 @@ def ascend(
             further = space.clip(
                 trial + (stretch - 1) * np.clip(trial - theta, -radius, radius)
             )
-            _try(objective, climb, further, started)
+            _try(evaluate, climb, further, started)
         else:
             # A small step that went as expected leaves less than tol. Checking that
             # would cost a gradient, which is twice the price of the step itself.
-            climb.converged = max(left, 0.3 * expected) < tol
+            climb.converged = max(left, _LEFT_OVER * expected) < tol
         if gain < 0.25 * expected:
             radius = length / 2
         elif gain > 0.6 * expected:

@@ -25,6 +25,10 @@ class _Weighted:
     def value(self) -> float:
         return self.likelihood.value + self.prior
 
+    @property
+    def is_estimate(self) -> bool:
+        return self.likelihood.is_estimate
+
     def _differences(self) -> tuple[Array, Array]:
         """Return the prior's slope just above and just below each entry of theta."""
         steps = _STEP * np.eye(len(self.theta))

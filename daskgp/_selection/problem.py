@@ -61,11 +61,19 @@ class Problem:
     start: Start
     settings: SearchSettings
     rng: np.random.RandomState
+    # Cheaper forms of the likelihood: one that estimates values, and one only gradients.
+    estimate: Objective | None = None
+    sampled: Objective | None = None
 
     @property
     def objective(self) -> Objective:
-        """The likelihood, plus any prior."""
-        return with_prior(self.likelihood, self.space)
+        """The likelihood or its estimate, plus any prior."""
+        return with_prior(self.estimate or self.sampled or self.likelihood, self.space)
+
+    @property
+    def exact(self) -> Objective:
+        """The same, with exact values."""
+        return with_prior(self.sampled or self.likelihood, self.space)
 
     def guess(self, **changes: Any) -> Array:
         """Return a theta that suits the data's scales, with these of them changed."""

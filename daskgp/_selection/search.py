@@ -1,6 +1,7 @@
-"""The climbs on all the data. Only the choice of their starts approximates."""
+"""The climbs on all the data. They may go by estimates, but end at an exact value."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from .problem import Problem
 from .starts import choose_starts, restarts
 
 _MOST_ITERATIONS = 500
+_FINEST = 0.04  # Nats. A tighter tolerance is met by exact steps, after the estimates.
 _SECOND_CLIMB_ROWS = 6000  # Up to here a second climb costs only seconds.
 _HOPELESS = 0.1  # Nats a row behind, from which a second climb is not worth trying.
 _OFF = 1.5  # In log, how far a length scale must pass twice its guess to count as off.
@@ -59,6 +61,9 @@ def _search(
     tol = settings.tolerance(len(problem.likelihood.X))
     # Optima are told apart at a loose tolerance. Only the best is polished.
     loose, groups = max(tol, LOOSE), list[list[Array]]()
+    likelihood, precision = problem.likelihood, tol if tol >= _FINEST else LOOSE
+    estimate = likelihood.estimator(precision) if settings.max_iter != 0 else None
+    problem = replace(problem, estimate=estimate, sampled=likelihood.within(precision))
     if saved:
         history.resume(saved)
     if saved and saved.starts == settings.starts():
@@ -78,9 +83,22 @@ def _search(
         best = _with_ignored_features(problem, history, best, loose)
     if history.entries[-1]["likelihood"] != best.point.value:
         history.record_climb(best)
-    if tol < loose or not best.converged:
+    if tol < precision and problem.sampled is not likelihood:
+        problem = replace(problem, estimate=None, sampled=likelihood.within(tol))
+        best = _made_exact(problem, history, best)
+    if best and (tol < loose or not best.converged):
         _continue(problem, history, best, tol)
+    if best and best.point.is_estimate:
+        best = _made_exact(problem, history, best)
     return best
+
+
+def _made_exact(problem: Problem, history: History, climb: Climb) -> Climb | None:
+    """Return the climb with its last point evaluated anew."""
+    if exact := begin(problem.exact, [climb.theta], problem.space):
+        exact.n_iter, exact.converged = climb.n_iter, climb.converged
+        history.record_climb(exact)
+    return exact
 
 
 def _climb(
@@ -126,7 +144,7 @@ def _continue(
 
     budget = problem.settings.max_iter
     budget = _MOST_ITERATIONS if budget is None else budget
-    ascend(problem.objective, climb, problem.space, budget, tol, on_step)
+    ascend(problem.objective, climb, problem.space, budget, tol, on_step, problem.exact)
 
 
 def _with_ignored_features(

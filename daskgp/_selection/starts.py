@@ -4,7 +4,7 @@ import numpy as np
 
 from .._common.typing import Array
 from ..kernels._nodes import Role
-from .blocks import climb_blocks
+from .blocks import climb_blocks, promising
 from .objective import Record
 from .problem import Problem
 from .scan import distinct, scan
@@ -54,4 +54,5 @@ def choose_starts(problem: Problem, record: Record) -> list[list[Array]]:
     is_period = space.has(Role.PERIOD)
     found += [np.where(is_period, theta, found[0]) for theta in (peaks[0], *given)]
     found = distinct([*map(problem.space.clip, found + given)])
+    found = promising(likelihood, found, space)
     return [[theta] for theta in found] if is_small else [found]

@@ -19,6 +19,7 @@ def _sized(a: Any, name: str) -> da.Array:
     a = da.asarray(a)
     if a.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers. Its dtype is {a.dtype}.")
+    a = a.astype(np.float64)
     return a.copy().compute_chunk_sizes() if np.isnan(a.size) else a
 
 

@@ -3,7 +3,8 @@
 SciPy's wrappers hold the GIL, so these call the same routines through the function
 pointers that SciPy publishes for Cython. Operands may be row- or column-major views.
 Triangular operands are lower, and their upper parts are never read. Operations
-are in place, and those that tasks call return what they overwrote.
+are in place, in the precision of what they overwrite: float64 or float32. Those that
+tasks call return it.
 """
 
 import ctypes
@@ -31,20 +32,25 @@ _BUILD = scipy.show_config("dicts")["Build Dependencies"]["blas"]
 _Integer = ctypes.c_int64 if _BUILD["cython blas ilp64"] else ctypes.c_int32
 
 
-def _bind(library: str, name: str, n_arguments: int) -> Any:
-    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)
+def _bind(library: str, name: str, n_arguments: int) -> dict[int, Any]:
+    """Return a routine for float32 and for float64, by the bytes in a number."""
+    module = f"scipy.linalg.cython_{library}"
+    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)
+    return {
+        size: prototype(get_cython_function_address(module, prefix + name))
+        for size, prefix in ((4, "s"), (8, "d"))
+    }
 
 
-_dgemm = _bind("blas", "dgemm", 13)
-_dgemv = _bind("blas", "dgemv", 11)
-_dsyrk = _bind("blas", "dsyrk", 10)
-_dtrmm = _bind("blas", "dtrmm", 11)
-_dtrsm = _bind("blas", "dtrsm", 11)
-_dtrsv = _bind("blas", "dtrsv", 8)
-_dlauum = _bind("lapack", "dlauum", 5)
-_dpotrf = _bind("lapack", "dpotrf", 5)
-_dtrtri = _bind("lapack", "dtrtri", 6)
+_gemm = _bind("blas", "gemm", 13)
+_gemv = _bind("blas", "gemv", 11)
+_syrk = _bind("blas", "syrk", 10)
+_trmm = _bind("blas", "trmm", 11)
+_trsm = _bind("blas", "trsm", 11)
+_trsv = _bind("blas", "trsv", 8)
+_lauum = _bind("lapack", "lauum", 5)
+_potrf = _bind("lapack", "potrf", 5)
+_trtri = _bind("lapack", "trtri", 6)
 
 
 @lru_cache(maxsize=4096)
@@ -53,39 +59,39 @@ def _int(value: int) -> Any:
 
 
 @lru_cache(maxsize=16)
-def _double(value: float) -> Any:
-    return ctypes.byref(ctypes.c_double(value))
+def _real(value: float, size: int) -> Any:
+    return ctypes.byref((ctypes.c_double if size == 8 else ctypes.c_float)(value))
 
 
 def _is_column_major(a: Array) -> bool:
-    (rows, columns), (down, across) = a.shape, a.strides
-    return (down == 8 or rows == 1) and (across >= 8 * rows or columns == 1)
+    (rows, columns), (down, across), size = a.shape, a.strides, a.itemsize
+    return (down == size or rows == 1) and (across >= size * rows or columns == 1)
 
 
 def _matrix(a: Array) -> tuple[int, Any]:
     """Return the address and leading dimension of a column-major view."""
     rows, columns = a.shape
-    return a.ctypes.data, _int(a.strides[1] // 8 if columns > 1 else rows)
+    return a.ctypes.data, _int(a.strides[1] // a.itemsize if columns > 1 else rows)
 
 
-def _column_major(a: Array) -> Array:
+def _column_major(a: Array, like: Array) -> Array:
     # Arrays from another worker can be unaligned, and then round differently.
-    if a.flags.aligned and a.dtype == np.float64 and _is_column_major(a):
+    if a.flags.aligned and a.dtype == like.dtype and _is_column_major(a):
         return a
-    return np.array(a, dtype=np.float64, order="F")
+    return np.array(a, dtype=like.dtype, order="F")
 
 
-def _operand(a: Array) -> tuple[Array, bytes]:
+def _operand(a: Array, like: Array) -> tuple[Array, bytes]:
     """Return ``a`` or its transpose as a column-major view, and BLAS's flag for it."""
     if _is_column_major(a):
-        return _column_major(a), b"N"
-    return _column_major(a.T), b"T"
+        return _column_major(a, like), b"N"
+    return _column_major(a.T, like), b"T"
 
 
 def _lapack(routine: Any, a: Array, *flags: bytes) -> None:
     info = _Integer()
     with one_blas_thread() if len(a) > _THREADED_ROWS else nullcontext():
-        routine(b"L", *flags, _int(len(a)), *_matrix(a), ctypes.byref(info))
+        routine[a.itemsize](b"L", *flags, _int(len(a)), *_matrix(a), ctypes.byref(info))
     if info.value < 0:
         raise RuntimeError(f"A bug in daskgp: LAPACK refused argument {-info.value}.")
     if info.value:
@@ -99,7 +105,7 @@ def add_columns(y: Array, At: Array, x: Array, scale: float) -> None:
     for j in range(0, whole, 8):
         columns, factors = At[j : j + 8], x[j : j + 8]
         for i in range(len(y)):
-            total = 0.0
+            total = y.dtype.type(0)
             for c in range(8):
                 total += columns[c, i] * factors[c]
             y[i] += scale * total
@@ -112,21 +118,23 @@ def add_product(C: Array, A: Array, B: Array, scale: float = 1.0) -> None:
     """C += scale A B."""
     is_vector = C.shape[1] == 1 < len(C) and C.flags.c_contiguous
     if is_vector and A.flags.f_contiguous and A.size < _THREADED_VECTOR:
-        add_columns(C.ravel(), _column_major(A).T, _column_major(B).ravel(), scale)
+        add_columns(
+            C.ravel(), _column_major(A, C).T, _column_major(B, C).ravel(), scale
+        )
         return
     if len(C) == 1 or not _is_column_major(C):
         C, A, B = C.T, B.T, A.T
-    (m, n), k = C.shape, A.shape[1]
-    A, flag_a = _operand(A)
-    alpha, one = _double(scale), _double(1.0)
+    (m, n), k, size = C.shape, A.shape[1], C.itemsize
+    A, flag_a = _operand(A, C)
+    alpha, one = _real(scale, size), _real(1.0, size)
     if n == 1 and _is_column_major(C):
-        B = _column_major(B)
+        B, shape = _column_major(B, C), map(_int, A.shape)
         x, y, step = B.ctypes.data, C.ctypes.data, _int(1)
-        _dgemv(flag_a, *map(_int, A.shape), alpha, *_matrix(A), x, step, one, y, step)
+        _gemv[size](flag_a, *shape, alpha, *_matrix(A), x, step, one, y, step)
     elif _is_column_major(C):
-        B, flag_b = _operand(B)
+        B, flag_b = _operand(B, C)
         sizes = _int(m), _int(n), _int(k)
-        _dgemm(
+        _gemm[size](
             flag_a, flag_b, *sizes, alpha, *_matrix(A), *_matrix(B), one, *_matrix(C)
         )
     else:  # One row of a column-major matrix.
@@ -135,9 +143,10 @@ def add_product(C: Array, A: Array, B: Array, scale: float = 1.0) -> None:
 
 def add_square(C: Array, A: Array, scale: float = 1.0) -> None:
     """C += scale A A^T, in the lower triangle of a column-major C."""
-    sizes = map(_int, A.shape)
-    A, flag = _operand(A)
-    _dsyrk(b"L", flag, *sizes, _double(scale), *_matrix(A), _double(1.0), *_matrix(C))
+    shape, size = map(_int, A.shape), C.itemsize
+    A, flag = _operand(A, C)
+    alpha, one = _real(scale, size), _real(1.0, size)
+    _syrk[size](b"L", flag, *shape, alpha, *_matrix(A), one, *_matrix(C))
 
 
 def _triangular(
@@ -147,12 +156,13 @@ def _triangular(
     if not _is_column_major(B):
         side, B, transpose = b"R", B.T, not transpose
     flags = side, b"L", b"T" if transpose else b"N", b"N"
-    routine(*flags, *map(_int, B.shape), _double(scale), *_matrix(L), *_matrix(B))
+    shape, alpha = map(_int, B.shape), _real(scale, B.itemsize)
+    routine[B.itemsize](*flags, *shape, alpha, *_matrix(L), *_matrix(B))
 
 
 def multiply(L: Array, B: Array, transpose: bool = False, scale: float = 1.0) -> Array:
     """B = scale L B, or scale L^T B."""
-    _triangular(_dtrmm, _column_major(L), B, transpose, scale)
+    _triangular(_trmm, _column_major(L, B), B, transpose, scale)
     return B
 
 
@@ -162,8 +172,10 @@ def _half(n: int) -> int:
 
 def solve_vector(L: Array, x: Array, transpose: bool) -> None:
     """x = L^-1 x, or L^-T x, for a contiguous x."""
-    L, flag = _column_major(L), b"T" if transpose else b"N"
-    _dtrsv(b"L", flag, b"N", _int(len(L)), *_matrix(L), x.ctypes.data, _int(1))
+    L, flag = _column_major(L, x), b"T" if transpose else b"N"
+    _trsv[x.itemsize](
+        b"L", flag, b"N", _int(len(L)), *_matrix(L), x.ctypes.data, _int(1)
+    )
 
 
 @cache
@@ -174,12 +186,12 @@ def _solve_leaf() -> int:
 
 def solve(L: Array, B: Array, transpose: bool = False) -> Array:
     """B = L^-1 B, or L^-T B. Fastest when B is row-major."""
-    L = _column_major(L)
+    L = _column_major(L, B)
     n, columns = B.shape
     if columns == 1 and _is_column_major(B):
         solve_vector(L, B, transpose)
     elif n <= _SOLVE_LEAF or columns < _SOLVE_LEAF or n <= _solve_leaf():
-        _triangular(_dtrsm, L, B, transpose)
+        _triangular(_trsm, L, B, transpose)
     elif transpose:
         h = _half(n)
         solve(L[h:, h:], B[h:], True)
@@ -195,7 +207,7 @@ def solve(L: Array, B: Array, transpose: bool = False) -> Array:
 
 def cholesky(A: Array) -> None:
     """Overwrite the lower triangle of a column-major A with its Cholesky factor."""
-    _lapack(_dpotrf, A)
+    _lapack(_potrf, A)
     if not np.isfinite(A.diagonal()).all():  # OpenBLAS lets NaN through.
         raise np.linalg.LinAlgError("The matrix is not finite.")
 
@@ -203,7 +215,7 @@ def cholesky(A: Array) -> None:
 def invert(L: Array) -> Array:
     """L = L^-1, for a column-major L."""
     if len(L) <= _INVERT_LEAF:
-        _lapack(_dtrtri, L, b"N")
+        _lapack(_trtri, L, b"N")
         return L
     h = _half(len(L))
     invert(L[:h, :h])
@@ -215,5 +227,5 @@ def invert(L: Array) -> Array:
 
 def gram(L: Array) -> Array:
     """L = L^T L, in the lower triangle of a column-major L."""
-    _lapack(_dlauum, L)
+    _lapack(_lauum, L)
     return L

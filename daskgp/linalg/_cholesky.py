@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ def cholesky(
     b: Sequence[int],
     source: Callable[[int, int], Ref],
     memory: float = math.inf,
+    rounded: Callable[..., Any] | None = None,
 ) -> tuple[Triangle, list[Ref]]:
     """Return the factor of A in tiles of ``b`` rows, and each diagonal tile's log det.
 
@@ -27,17 +29,28 @@ def cholesky(
 
         L[j, j] = chol(A[j, j] - sum_k L[j, k] L[j, k]^T)
         L[i, j] = (A[i, j] - sum_k L[i, k] L[j, k]^T) L[j, j]^-T
+
+    If there is a ``rounded``, it turns each tile to float32 after its term for k = 0.
     """
-    triangle = Triangle(graph, b, {})
+    triangle = Triangle(graph, b, {}, dtype=np.float32 if rounded else np.float64)
     L, owner = triangle.L, triangle.layout.owner
     log_dets: list[Ref] = []
     sent: Tiles = {}
 
+    def updated(
+        name: str, i: int, j: int, step: Callable[..., None], terms: list[Term]
+    ) -> Ref:
+        A, shape = source(i, j), (b[i], b[j])
+        if rounded and terms:
+            first = terms.pop(0).inputs
+            A = graph.inner(tiles.update, A, step, len(first), *first)
+            A = graph.inner(rounded, A)
+        label = (name, i, j) if i > j else (name, j)
+        return distributed_sum(triangle, label, A, step, terms, owner(i, j), shape, "F")
+
     def diagonal(j: int) -> None:
-        target, label, shape = owner(j, j), ("syrk", j), (b[j], b[j])
         terms = [Term((L[j, k],), owner(j, k), j - k) for k in range(j)]
-        step = tiles.subtract_square
-        A = distributed_sum(graph, label, source(j, j), step, terms, target, shape, "F")
+        A, target = updated("syrk", j, j, tiles.subtract_square, terms), owner(j, j)
         cost = b[j] ** 2 * (sum(b[:j]) + b[j] / 3)
         L[j, j] = graph.task(
             ("cholesky", j), tiles.cholesky, A, owner=target, cost=cost
@@ -55,11 +68,9 @@ def cholesky(
         return sent[j, k]
 
     def below(i: int, j: int, gate: Ref) -> None:
-        target, label, shape = owner(i, j), ("gemm", i, j), (b[i], b[j])
         row = [replica(j, k, owner(i, k), gate) for k in range(j + 1)]
         terms = [Term((L[i, k], row[k]), owner(i, k), j - k) for k in range(j)]
-        step = tiles.subtract_outer
-        A = distributed_sum(graph, label, source(i, j), step, terms, target, shape, "F")
+        A, target = updated("gemm", i, j, tiles.subtract_outer, terms), owner(i, j)
         cost = b[i] * b[j] * (2 * sum(b[:j]) + b[j])
         L[i, j] = graph.task(
             ("trsm", i, j), tiles.divide, A, row[j], owner=target, cost=cost

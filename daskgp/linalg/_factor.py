@@ -77,11 +77,14 @@ class Factor(Protocol):
     def inverse_diagonal(self) -> Array:
         """Return the diagonal of A^-1."""
 
-    def contract_inverse(self, term: Callable[..., Array], U: Array) -> Array:
+    def contract_inverse(
+        self, term: Callable[..., Array], U: Array, n_probes: int = 0
+    ) -> Array:
         """Return the sum of ``term(block, X_i, X_j, U_i, U_j)`` over blocks of A^-1.
 
         The blocks cover the lower triangle, and come with their rows of X and of U. One
         on the diagonal has None for ``X_j``, and only its lower triangle is defined.
+        With ``n_probes``, A^-1 may be an unbiased estimate from so many random vectors.
         """
 
     def extended(self, matrix: Matrix) -> Factor | None:

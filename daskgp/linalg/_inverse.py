@@ -58,7 +58,7 @@ def _inverse_column(
     corner = graph.task(
         ("gram", j),
         identity,
-        distributed_sum(graph, label, start, step, terms, owners[j], shape, "F"),
+        distributed_sum(triangle, label, start, step, terms, owners[j], shape, "F"),
         owner=owners[j],
         cost=b[j] ** 2 * (sum(b[j + 1 :]) + b[j] / 3),
     )

@@ -48,7 +48,9 @@ def forward(
     for i in range(first, len(b)):
         terms = [Term((L[i, k], X[k]), owner(i, k), i - k) for k in X]
         target, label, step = owner(i, i), ("forward-sum", i), tiles.subtract_product
-        B = distributed_sum(graph, label, source(i), step, terms, target, (b[i], width))
+        B = distributed_sum(
+            triangle, label, source(i), step, terms, target, (b[i], width)
+        )
         X[i] = graph.task(
             ("forward", i),
             *_divided(B, L, inverses, i, False),
@@ -75,7 +77,9 @@ def backward(
         terms = [Term((L[k, i], X[k]), owner(k, i), k - i) for k in X]
         target, label, step = owner(i, i), ("backward-sum", i), tiles.subtract_inner
         start = graph.inner(tiles.copy, B[i])
-        rest = distributed_sum(graph, label, start, step, terms, target, (b[i], width))
+        rest = distributed_sum(
+            triangle, label, start, step, terms, target, (b[i], width)
+        )
         X[i] = graph.task(
             ("backward", i),
             *_divided(rest, L, inverses, i, True),

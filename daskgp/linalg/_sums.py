@@ -9,6 +9,7 @@ import numpy as np
 
 from .._runtime import Graph, Ref, identity
 from . import _tiles as tiles
+from ._triangle import Triangle
 
 # Terms that one task takes. More would pin whole tile rows in memory; fewer would copy
 # the running sum more often.
@@ -63,7 +64,7 @@ def chain(
 
 
 def distributed_sum(
-    graph: Graph,
+    triangle: Triangle,
     label: tuple[Any, ...],
     start: Ref,
     step: Callable[..., None],
@@ -77,14 +78,14 @@ def distributed_sum(
     Each worker sums its own terms, from zeros of the result's ``shape`` and ``order``,
     and sends only that sum.
     """
-    by_owner = defaultdict(list)
+    graph, by_owner = triangle.graph, defaultdict(list)
     for term in terms:
         by_owner[term.owner].append(term)
     if by_owner.keys() <= {target}:
         return chain(graph, label, start, step, terms, target)
     parts = []
     for owner, own in by_owner.items():
-        zeros = graph.inner(np.zeros, shape, float, order)
+        zeros = graph.inner(np.zeros, shape, triangle.dtype, order)
         part = chain(graph, label, zeros, step, own, owner)
         sent = graph.task(label, identity, part, owner=owner)
         parts.append(Term((sent,), age=own[-1].age))

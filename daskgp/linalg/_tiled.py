@@ -18,6 +18,7 @@ from .._runtime.room import kept_by_each
 from .._runtime.rowwise import with_row_chunks
 from . import _blas as blas
 from . import _inverse as inverse
+from . import _sampled as sampled
 from . import _schur as schur
 from . import _tiles as tiles
 from ._cholesky import append_row, cholesky
@@ -47,10 +48,18 @@ class TiledSolver:
         n = len(matrix.X)
         if n <= min(self.block_size or n, MATRIX.inline):
             return _SingleTile(self, matrix)
-        backend, sizes = arrange(n, self.block_size)
-        graph, memory = backend.graph(), kept_by_each(backend, factor_bytes(n))
+        return self._factorise(matrix, *arrange(n, self.block_size))
+
+    def _factorise(
+        self,
+        matrix: Matrix,
+        backend: Backend,
+        sizes: list[int],
+        rounded: Callable[..., Any] | None = None,
+    ) -> TiledFactor:
+        graph, memory = backend.graph(), kept_by_each(backend, factor_bytes(sum(sizes)))
         source, inputs = _source(matrix, graph, slices(sizes), {})
-        triangle, log_dets = cholesky(graph, sizes, source, memory)
+        triangle, log_dets = cholesky(graph, sizes, source, memory, rounded)
         return TiledFactor(self, backend, matrix.X, triangle, inputs, log_dets)
 
     def for_subsets(self) -> TiledSolver:
@@ -99,6 +108,7 @@ class TiledFactor:
         self.sizes, self.layout = triangle.sizes, triangle.layout
         self.rows, self.inputs = triangle.rows, inputs if backend.is_cluster else {}
         self._copy = LocalCopy()
+        self.dtype, self._probes = triangle.dtype, np.empty((self.n, 0))
 
     def is_alive(self) -> bool:
         return self.backend.holds(self.L.values())
@@ -116,7 +126,7 @@ class TiledFactor:
     def _triangle(self, work: Work, flops: float) -> Triangle:
         """Return the tiles within a new graph. Work goes to tiles on a cluster."""
         backend = self.backend if self.backend.is_cluster else place(work, flops)
-        return Triangle(backend.graph(), self.sizes, self.L, self.layout)
+        return Triangle(backend.graph(), self.sizes, self.L, self.layout, self.dtype)
 
     def _is_elsewhere(self, backend: Backend) -> bool:
         """Say whether the tiles are on a cluster that is not this backend's."""
@@ -139,29 +149,43 @@ class TiledFactor:
             L[index] = graph.share(tile)
         return Triangle(graph, self.sizes, L)
 
-    def _substitute(self, B: Array, work: Work, is_whole: bool) -> Array:
-        """Return L^-1 B or, if ``is_whole``, L^-T L^-1 B."""
-        width = B.shape[1]
+    def _substitute(self, B: Array, work: Work, transposes: tuple[bool, ...]) -> Array:
+        """Return B divided by L, by L^T, or by one and then the other."""
+        width, dtype = B.shape[1], self.dtype
         if width == 1 and self.is_local:
-            x = np.array(B[:, 0], dtype=np.float64)
+            x: Array = np.array(B[:, 0], dtype)
             backend = place(VECTOR_SOLVE, self.n)
-            for transpose in (False, True)[: 1 + is_whole]:
+            for transpose in transposes:
                 substitute_vector(self.L, self.rows, x, transpose, backend.n_threads)
-            return x[:, None]
-        triangle = self._triangle(work, (1 + is_whole) * self.n**2 * width)
-        graph, parts = triangle.graph, triangle.share(B)
-        order = "C" if is_whole or len(parts) > 1 else "K"  # Sums of tiles want rows.
-        X = forward(triangle, lambda i: graph.inner(tiles.copy, parts[i], order), width)
-        if is_whole:
+            return x[:, None].astype(float, copy=False)
+        triangle = self._triangle(work, len(transposes) * self.n**2 * width)
+        graph, parts = triangle.graph, triangle.share(B.astype(dtype, copy=False))
+        X = dict(enumerate(parts))
+        if False in transposes:
+            order = (
+                "C" if True in transposes or len(parts) > 1 else "K"
+            )  # Sums want rows.
+            X = forward(
+                triangle, lambda i: graph.inner(tiles.copy, parts[i], order), width
+            )
+        if True in transposes:
             X = backward(triangle, X, width)
         parts = graph.run([X[i] for i in sorted(X)])[0]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return (parts[0] if len(parts) == 1 else np.concatenate(parts)).astype(
+            float, copy=False
+        )
 
     def solve(self, B: Array) -> Array:
-        return self._substitute(B, SOLVE, True)
+        return self._substitute(B, SOLVE, (False, True))
 
     def whiten(self, B: Array) -> Array:
-        return self._substitute(B, NARROW_SOLVE, False)
+        return self._substitute(B, NARROW_SOLVE, (False,))
+
+    def probes(self, m: int) -> Array:
+        """Return L^-T U for m vectors of random signs, which are kept."""
+        if m > self._probes.shape[1]:
+            self._probes = self._substitute(sampled.signs(self.n, m), SOLVE, (True,))
+        return self._probes[:, :m]
 
     def _batched(self, border: Border, queries: Any) -> tuple[Triangle, schur.Batches]:
         """Return the tiles within a new graph, and the queries within it too."""
@@ -218,7 +242,12 @@ class TiledFactor:
         triangle = self._triangle(SOLVE, self.n**3 / 3)
         return np.concatenate(triangle.graph.run(inverse.diagonal(triangle))[0])
 
-    def contract_inverse(self, term: Callable[..., Array], U: Array) -> Array:
+    def contract_inverse(
+        self, term: Callable[..., Array], U: Array, n_probes: int = 0
+    ) -> Array:
+        if n_probes:
+            Z = self.probes(n_probes) / math.sqrt(n_probes)
+            return sampled.contraction(self.backend, term, self.X, U, Z)
         triangle = self._triangle(SOLVE, self.n**3)
         sums = inverse.contraction(triangle, term, *map(triangle.share, (self.X, U)))
         return tiles.total(*triangle.graph.run(sums)[0])

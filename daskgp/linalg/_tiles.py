@@ -17,9 +17,9 @@ from . import _blas as blas
 FLOPS_PER_ENTRY = 100.0  # Making an entry takes about as long as this many BLAS flops.
 
 
-def copy(tile: Array | None, order: Any = "K") -> Array | None:
-    """Return a float64 copy that the task may overwrite."""
-    return None if tile is None else np.array(tile, dtype=np.float64, order=order)
+def copy(tile: Array | None, order: Any = "K", dtype: Any = None) -> Array | None:
+    """Return a copy that the task may overwrite."""
+    return None if tile is None else np.array(tile, dtype, order=order)
 
 
 def subtract_outer(C: Array, A: Array, B: Array) -> None:
@@ -145,7 +145,7 @@ def divide(A: Array | None, L: Array | None) -> Array | None:
 
 def log_determinant(L: Array | None) -> float:
     """Return log det(L L^T), or NaN after a breakdown."""
-    return np.nan if L is None else 2.0 * float(np.log(L.diagonal()).sum())
+    return np.nan if L is None else 2.0 * float(np.log(L.diagonal(), dtype=float).sum())
 
 
 def negated_product(A: Array, M: Array) -> Array:

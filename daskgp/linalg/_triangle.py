@@ -25,12 +25,17 @@ class Triangle:
     """The tiles ``L[i, j]``, j <= i, of a lower triangular matrix within a graph."""
 
     def __init__(
-        self, graph: Graph, sizes: Sequence[int], L: Tiles, layout: Layout | None = None
+        self,
+        graph: Graph,
+        sizes: Sequence[int],
+        L: Tiles,
+        layout: Layout | None = None,
+        dtype: type = np.float64,
     ) -> None:
         self.graph: Any = graph
         self.sizes = list(sizes)
         self.rows = slices(sizes)
-        self.L = L
+        self.L, self.dtype = L, dtype
         self.layout = layout or Layout(len(sizes), graph.n_owners)
         # Who has each diagonal tile, and with it that row of every solution.
         self.owners = [self.layout.owner(i, i) for i in range(len(sizes))]

@@ -48,7 +48,7 @@ class DenseFactor:
     def inverse_diagonal(self):
         return self.solve(np.eye(len(self.L))).diagonal().copy()
 
-    def contract_inverse(self, term, U):
+    def contract_inverse(self, term, U, n_probes=0):
         return term(self.solve(np.eye(len(self.L))), self.X, None, U, U)
 
     def extended(self, matrix):

@@ -66,7 +66,7 @@ def test_unaligned_operands_round_like_aligned_ones():
 @pytest.mark.parametrize(("rows", "threads"), [(8192, 5), (8193, 1)])
 def test_a_very_large_cholesky_gets_one_thread(monkeypatch, rows, threads):
     seen = []
-    monkeypatch.setattr(blas, "_dpotrf", lambda *args: seen.append(blas_threads()))
+    monkeypatch.setitem(blas._potrf, 8, lambda *args: seen.append(blas_threads()))
     with threadpool_limits(5, "blas"):
         blas.cholesky(np.broadcast_to(1.0, (rows, rows)))
         assert (seen, blas_threads()) == ([{threads}], {5})

@@ -1,0 +1,104 @@
+"""The likelihood as the search sees it: no more accurate than its tolerance needs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from .._common.typing import Array
+from ..linalg._layout import factor_bytes
+from ..linalg._rounded import RoundedSolver, rounding
+from ..linalg._tiled import TiledSolver
+from .likelihood import Evaluation, Likelihood
+from .posterior import Posterior, kernel_matrices
+
+# With m probes, the optimum of p hyperparameters moves by about p / (2 m) nats.
+_SAMPLING_SHARE = 1 / 3  # Of the tolerance.
+_FEWEST_PROBES = 16  # Fewer are no faster.
+_ROWS_PER_PROBE = 5  # With fewer, the exact inverse costs about as little.
+_SAMPLED_ROWS = 640  # Up to here the kernel's entries cost more than the inverse.
+_ROUNDED_ROWS = 2500  # Up to here checking a float32 factor costs what it saves.
+_COARSEST = 4.0  # |E| over the tolerance. The value's error is about a sixth of |E|.
+_SPARE_BYTES = 2**28  # A second factor is kept only if it is smaller than this.
+
+
+def n_factors_in_search(n: int) -> int:
+    """Return how many factors of n rows a search holds at once."""
+    return 2 if factor_bytes(n) < _SPARE_BYTES else 1
+
+
+@dataclass(frozen=True)
+class SearchLikelihood(Likelihood):
+    """Frees each large factor before it makes the next, so that a search holds only one."""
+
+    _latest: list[Posterior] = field(default_factory=list)
+
+    def __call__(self, theta: Array) -> Evaluation | None:
+        while self._latest:
+            self._latest.pop().release()
+        point = super().__call__(theta)
+        if point and n_factors_in_search(len(self.X)) == 1:
+            self._latest.append(point.posterior)
+        return point
+
+    def within(self, tol: float) -> SearchLikelihood:
+        """Return exact values, with gradients that find the optimum to within ``tol``."""
+        p, n = len(self.covariance.roles), len(self.X)
+        m = max(p / (2 * _SAMPLING_SHARE * tol), _FEWEST_PROBES) if tol else math.inf
+        is_cheaper = n > _SAMPLED_ROWS and n > _ROWS_PER_PROBE * m
+        return replace(self, n_probes=math.ceil(m)) if is_cheaper else self
+
+    def estimator(self, tol: float) -> Callable[[Array], Evaluation | Estimate | None]:
+        """As ``within``, but values too are estimates for as long as float32 will do."""
+        exact = self.within(tol)
+        if not (
+            exact.n_probes
+            and len(self.X) > _ROUNDED_ROWS
+            and isinstance(self.solver, TiledSolver)
+        ):
+            return exact
+        rounded = replace(exact, solver=RoundedSolver(self.solver.block_size))
+        is_fine = True
+
+        def estimate(theta: Array) -> Evaluation | Estimate | None:
+            nonlocal is_fine
+            if is_fine and (point := _checked(rounded(theta), tol)):
+                return point
+            is_fine = False
+            return exact(theta)
+
+        return estimate
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A point whose factor was float32, and is gone."""
+
+    value: float
+    g: Array
+    H: Array
+    is_estimate = True
+
+    def gradient(self) -> Array:
+        return self.g
+
+    def curvature(self) -> Array:
+        return self.H
+
+
+def _checked(point: Evaluation | None, tol: float) -> Estimate | None:
+    """Correct a point for its rounding, or return None if that is too coarse."""
+    if point is None:
+        return None
+    posterior, value = point.posterior, point.value
+    data = posterior.data
+    Y = data.Y - data.basis.H @ posterior.beta if data.basis else data.Y
+    matrices = kernel_matrices(data, point.covariance)
+    for K, cache, own in zip(matrices, posterior.factors, data.groups(), strict=True):
+        with np.errstate(all="ignore"):
+            error = rounding(cache.factor(), K, Y[:, own], posterior.alpha[:, own])
+        if not error.size <= _COARSEST * tol:
+            return None
+        value -= error.correction / 2
+    return Estimate(value, point.gradient(), point.curvature())
