@@ -212,9 +212,8 @@ def _learn(
 
     def search(data: Data) -> Optimum | None:
         likelihood = SearchLikelihood(data, hyperparameters, solver, climbs)
-        return maximise(
-            Problem(likelihood, space, scales, start, settings, rng), checkpoint
-        )
+        problem = Problem(likelihood, space, scales, start, settings, rng, is_whole)
+        return maximise(problem, checkpoint)
 
     searched = (
         without_copies(data) if _minds_copies(settings, data, covariance) else data
@@ -234,10 +233,10 @@ def _learn(
             f"The optimizer ended where the kernel {kernel} does not give a positive "
             "definite matrix. Add a WhiteKernel, raise alpha, or use the default optimizer."
         )
-    posterior = cast(Evaluation, optimum.point).posterior
+    found = hyperparameters.at(optimum.theta)
     if not optimum.converged and settings.max_iter is None:
         warn(
-            f"The search for {posterior.hyperparameters.to_kernel()} stopped after "
+            f"The search for {found.to_kernel()} stopped after "
             f"{optimum.n_iter} steps without converging. Check that the kernel's gradient "
             "is right and finite, or continue with warm_start=True.",
             ConvergenceWarning,
@@ -250,13 +249,15 @@ def _learn(
         typical = covariance.guess(scales)
         for message in bound_complaints(kernel, optimum.theta, typical, space):
             warn(message, ConvergenceWarning)
+    n_iter, history = optimum.n_iter, optimum.history
     if not is_whole:
-        posterior.release()
+        del optimum  # Its factor must go before the next is made.
         data = data.with_jitter(searched.jitter)
-        posterior = _condition(data, posterior.hyperparameters, solver)
-    for factor in posterior.factors:  # It went if a later point was tried in vain.
-        factor.factor()
-    return Fit(posterior, optimum.n_iter, optimum.history)
+        return Fit(_condition(data, found, solver), n_iter, history)
+    posterior = cast(Evaluation, optimum.point).posterior
+    for held in posterior.factors:  # They went if a later point was tried in vain.
+        held.factor()
+    return Fit(posterior, n_iter, history)
 
 
 def _minds_copies(settings: Settings, data: Data, covariance: Covariance) -> bool:

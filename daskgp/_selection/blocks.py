@@ -14,7 +14,7 @@ from .._common.typing import Array
 from .._runtime import INLINE, ParallelMap, stage
 from .._runtime.placement import STARTS, place
 from ..kernels._scales import is_vectors, mean_and_std
-from .objective import Likelihood, Objective, Point, Record, Space, Step
+from .objective import Known, Likelihood, Objective, Point, Record, Space, Step
 from .optimizer import optimise
 from .prior import with_prior
 
@@ -62,25 +62,9 @@ def blocks_under(likelihood: Likelihood, theta: Array, depth: int) -> list[Array
 
 
 @dataclass(frozen=True)
-class _Known:
-    """A point whose derivatives came with its value, since its factors are gone."""
-
-    value: float
-    g: Array
-    H: Array
-    is_estimate = True
-
-    def gradient(self) -> Array:
-        return self.g
-
-    def curvature(self) -> Array:
-        return self.H
-
-
-@dataclass(frozen=True)
 class _Total:
     parts: list[Point]
-    is_estimate = True
+    is_estimate = False
 
     @property
     def value(self) -> float:
@@ -97,7 +81,7 @@ def _local_block(block: Objective, theta: Array, is_inline: bool) -> Point | Non
     """Derivatives can wait until they are needed, unless the point must leave a task."""
     if (point := block(theta)) is None or is_inline:
         return point
-    return _Known(point.value, point.gradient(), point.curvature())
+    return Known(point.value, point.gradient(), point.curvature())
 
 
 def _tolerance(n: int) -> float:

@@ -45,6 +45,15 @@ class History:
 
     def record_climb(self, climb: Climb) -> None:
         """Add the latest point of a climb on all the data, and save it if it is the best."""
+        last = self.entries[-1] if self.entries else None
+        if (
+            last
+            and last["stage"] == "full"
+            and not last["exact"]
+            and (last["theta"] == climb.theta).all()
+        ):
+            self.entries.pop()  # The point has been evaluated again.
+            self._best = min(self._best, climb.point.value)
         self.record("full", self._n, climb.steps[-1:], not climb.point.is_estimate)
         stage(f"Search on all {self._n:,} rows, step {climb.n_iter + 1}")
         if self._checkpoint and climb.point.value >= self._best:

@@ -27,6 +27,22 @@ class Point(Protocol):
     def curvature(self) -> Array: ...
 
 
+@dataclass(frozen=True)
+class Known:
+    """A point whose derivatives came with its value, since its factors are gone."""
+
+    value: float
+    g: Array
+    H: Array
+    is_estimate: bool = False
+
+    def gradient(self) -> Array:
+        return self.g
+
+    def curvature(self) -> Array:
+        return self.H
+
+
 # Gives None where the kernel matrix is not positive definite.
 type Objective = Callable[[Array], Point | None]
 

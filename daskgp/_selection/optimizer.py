@@ -16,7 +16,7 @@ from scipy.linalg.lapack import dposv
 from .._common.jit import compiled
 from .._common.typing import Array
 from ..kernels._nodes import Role
-from .objective import Objective, Point, Space, Step
+from .objective import Known, Objective, Point, Space, Step
 from .prior import with_prior
 
 LOOSE = 0.1  # A tolerance, in nats, that is enough to tell optima apart.
@@ -27,6 +27,8 @@ _FIRST_RADIUS = 2.0
 _LARGEST_RADIUS = 3.0
 _MOST_STRETCH = 3.0
 _LEFT_OVER = 0.3  # Of the gain that a step expects, about this much remains after it.
+_SHORT = 0.5  # In log. The model can be trusted over a step no longer than this.
+_NEGLIGIBLE = 0.01  # Nats. So can the move of an entry that changes less.
 _SMALLEST_RADIUS = 1e-7
 _MOST_RETREATS = 12
 _SWEEPS = 50  # Of coordinate ascent. They cost about as much as a few solves.
@@ -198,15 +200,17 @@ def _propose(
     return space.clip(theta + _in_theta(d, box)), expected, d
 
 
-def _try(
-    objective: Objective, climb: Climb, theta: Array, started: float, slack: float = 0.0
-) -> float:
-    """Move the climb to theta unless that loses ``slack`` or more, and return the gain."""
+def _is_short(H: Array, d: Array) -> bool:
+    return bool(((np.abs(d) <= _SHORT) | (H.diagonal() * d * d < _NEGLIGIBLE)).all())
+
+
+def _try(objective: Objective, climb: Climb, theta: Array, started: float) -> float:
+    """Move the climb to theta if that is better, and return the gain."""
     point = objective(theta)
     if point is None:
         return -np.inf
     gain = point.value - climb.point.value
-    if gain > -slack:
+    if gain > 0:
         climb.point, climb.gradient = point, None
         climb.steps.append(Step(theta, point.value, time.perf_counter() - started))
     return gain
@@ -219,13 +223,12 @@ def ascend(
     max_iter: int,
     tol: float,
     on_step: Callable[[Climb], bool] | None = None,
-    exact: Objective | None = None,
 ) -> Climb:
     """Continue a climb until less than ``tol`` nats remain, or for ``max_iter`` steps.
 
     A trial point costs a factorisation; only accepted points cost a gradient too.
-    ``on_step`` sees each of those, and returns True to break off. If the objective
-    gives estimates, a step that is likely to be the last is evaluated by ``exact``.
+    ``on_step`` sees each of those, and returns True to break off. An estimated point
+    has to be evaluated again anyway, so a short last step from one is taken on trust.
     """
     started = time.perf_counter() - climb.steps[-1].seconds
     powers, radius = space.by_role(_POWERS), _FIRST_RADIUS
@@ -253,23 +256,22 @@ def ascend(
             trial, expected, d = _propose(B, g, theta, space, powers, radius)
         while True:
             length = min(float(np.abs(d).max()), radius)
-            is_last = _LEFT_OVER * expected < tol or climb.n_iter >= max_iter
-            evaluate = exact if exact and is_last else objective
-            # An exact value is needed anyway, so even a small step is worth taking.
-            slack = tol if evaluate is exact and climb.point.is_estimate else 0.0
-            if (expected < tol and not slack) or radius < _SMALLEST_RADIUS:
+            is_last = _LEFT_OVER * expected < tol
+            if is_last and climb.point.is_estimate and _is_short(H, d):
+                climb.point = Known(climb.point.value + expected, g - B @ d, H, True)
+                climb.gradient, climb.converged = None, True
+                seconds = time.perf_counter() - started
+                climb.steps.append(Step(trial, climb.point.value, seconds))
+                if on_step is not None:
+                    on_step(climb)
+                return climb
+            if expected < tol or radius < _SMALLEST_RADIUS:
                 climb.converged = True
                 return climb
-            if (gain := _try(evaluate, climb, trial, started, slack)) > -slack:
+            if (gain := _try(objective, climb, trial, started)) > 0:
                 break
-            radius, B, pairs, exact = length / 4, H, [], None if slack else exact
+            radius, B, pairs = length / 4, H, []
             trial, expected, d = _propose(B, g, theta, space, powers, radius)
-
-        if gain <= 0 or expected < tol:
-            climb.converged = True
-            if on_step is not None:
-                on_step(climb)
-            break
 
         # The parabola through the slope and both values says what is left on this line.
         slope = float(g @ d)
@@ -283,11 +285,11 @@ def ascend(
             further = space.clip(
                 trial + (stretch - 1) * np.clip(trial - theta, -radius, radius)
             )
-            _try(evaluate, climb, further, started)
+            _try(objective, climb, further, started)
         else:
             # A small step that went as expected leaves less than tol. Checking that
             # would cost a gradient, which is twice the price of the step itself.
-            climb.converged = max(left, _LEFT_OVER * expected) < tol
+            climb.converged = is_last and left < tol and not climb.point.is_estimate
         if gain < 0.25 * expected:
             radius = length / 2
         elif gain > 0.6 * expected:

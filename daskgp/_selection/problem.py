@@ -61,19 +61,15 @@ class Problem:
     start: Start
     settings: SearchSettings
     rng: np.random.RandomState
-    # Cheaper forms of the likelihood: one that estimates values, and one only gradients.
-    estimate: Objective | None = None
-    sampled: Objective | None = None
+    needs_value: bool = True  # Whether the caller wants the last point's exact value.
+    estimate: Objective | None = (
+        None  # A cheaper likelihood, for the climbs on all rows.
+    )
 
     @property
     def objective(self) -> Objective:
         """The likelihood or its estimate, plus any prior."""
-        return with_prior(self.estimate or self.sampled or self.likelihood, self.space)
-
-    @property
-    def exact(self) -> Objective:
-        """The same, with exact values."""
-        return with_prior(self.sampled or self.likelihood, self.space)
+        return with_prior(self.estimate or self.likelihood, self.space)
 
     def guess(self, **changes: Any) -> Array:
         """Return a theta that suits the data's scales, with these of them changed."""

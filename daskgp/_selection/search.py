@@ -20,6 +20,9 @@ from .starts import choose_starts, restarts
 
 _MOST_ITERATIONS = 500
 _FINEST = 0.04  # Nats. A tighter tolerance is met by exact steps, after the estimates.
+_SHORTFALL = (
+    4.0  # Tolerances. A last step that ends further below its promise went wrong.
+)
 _SECOND_CLIMB_ROWS = 6000  # Up to here a second climb costs only seconds.
 _HOPELESS = 0.1  # Nats a row behind, from which a second climb is not worth trying.
 _OFF = 1.5  # In log, how far a length scale must pass twice its guess to count as off.
@@ -62,8 +65,8 @@ def _search(
     # Optima are told apart at a loose tolerance. Only the best is polished.
     loose, groups = max(tol, LOOSE), list[list[Array]]()
     likelihood, precision = problem.likelihood, tol if tol >= _FINEST else LOOSE
-    estimate = likelihood.estimator(precision) if settings.max_iter != 0 else None
-    problem = replace(problem, estimate=estimate, sampled=likelihood.within(precision))
+    if settings.max_iter != 0:
+        problem = replace(problem, estimate=likelihood.estimator(precision))
     if saved:
         history.resume(saved)
     if saved and saved.starts == settings.starts():
@@ -83,22 +86,20 @@ def _search(
         best = _with_ignored_features(problem, history, best, loose)
     if history.entries[-1]["likelihood"] != best.point.value:
         history.record_climb(best)
-    if tol < precision and problem.sampled is not likelihood:
-        problem = replace(problem, estimate=None, sampled=likelihood.within(tol))
-        best = _made_exact(problem, history, best)
-    if best and (tol < loose or not best.converged):
+    is_too_rough = (
+        tol < precision and (problem.estimate or likelihood) is not likelihood
+    )
+    if is_too_rough or (best.point.is_estimate and problem.needs_value):
+        problem = replace(problem, estimate=likelihood.within(tol))
+        if (exact := begin(problem.objective, [best.theta], problem.space)) is None:
+            return None
+        exact.n_iter = best.n_iter
+        shortfall = best.point.value - exact.point.value
+        best, exact.converged = exact, best.converged and shortfall < _SHORTFALL * loose
+        history.record_climb(best)
+    if tol < loose or not best.converged:
         _continue(problem, history, best, tol)
-    if best and best.point.is_estimate:
-        best = _made_exact(problem, history, best)
     return best
-
-
-def _made_exact(problem: Problem, history: History, climb: Climb) -> Climb | None:
-    """Return the climb with its last point evaluated anew."""
-    if exact := begin(problem.exact, [climb.theta], problem.space):
-        exact.n_iter, exact.converged = climb.n_iter, climb.converged
-        history.record_climb(exact)
-    return exact
 
 
 def _climb(
@@ -144,7 +145,7 @@ def _continue(
 
     budget = problem.settings.max_iter
     budget = _MOST_ITERATIONS if budget is None else budget
-    ascend(problem.objective, climb, problem.space, budget, tol, on_step, problem.exact)
+    ascend(problem.objective, climb, problem.space, budget, tol, on_step)
 
 
 def _with_ignored_features(
