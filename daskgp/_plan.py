@@ -9,13 +9,14 @@ import numpy as np
 from dask.utils import format_bytes, format_time
 
 from ._common.rules import COUNT
+from ._gaussian.estimate import n_factors_in_search
 from ._gaussian.factor_cache import require_room
 from ._runtime.room import Room
 from .linalg._layout import arrange, factor_bytes
 
 _EFFICIENCY = 0.85  # Of the rate of a bare matrix product.
 _MOST_MERGED = 20_000_000  # Fewer are merged first, and refused after that.
-_SEARCH_COST = 10  # A typical default fit, in factorisations.
+_SEARCH_COST = 4  # A typical default fit, in factorisations.
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,7 @@ def plan(n_samples: int, n_features: int, *, learn: bool = True) -> Plan:
     ----------
     n_samples, n_features : int
     learn : bool, default=True
-        Whether hyperparameters are learned, which holds two factors at once.
-        False plans for ``optimizer=None``.
+        Whether hyperparameters are learned. False plans for ``optimizer=None``.
 
     Returns
     -------
@@ -85,7 +85,7 @@ def plan(n_samples: int, n_features: int, *, learn: bool = True) -> Plan:
     COUNT.check(n_features, "n_features")
     n = int(n_samples)
     backend, sizes = arrange(n, None)
-    room = Room.on(backend, factor_bytes(n) * (2 if learn else 1))
+    room = Room.on(backend, factor_bytes(n) * (n_factors_in_search(n) if learn else 1))
     graph = backend.graph()
     rate = graph.run([graph.task(("speed",), _flops_per_second)])[0][0]
     flops = n**3 / 3 + n**2 * (50 + 2 * n_features)  # The factor, then the kernel.

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 
 from .._common.typing import Array
 from ..linalg._layout import factor_bytes
 from ..linalg._rounded import RoundedSolver, rounding
-from ..linalg._tiled import TiledSolver
+from ..linalg._tiled import TiledFactor, TiledSolver
 from .likelihood import Evaluation, Likelihood
 from .posterior import Posterior, kernel_matrices
 
@@ -97,7 +98,8 @@ def _checked(point: Evaluation | None, tol: float) -> Estimate | None:
     matrices = kernel_matrices(data, point.covariance)
     for K, cache, own in zip(matrices, posterior.factors, data.groups(), strict=True):
         with np.errstate(all="ignore"):
-            error = rounding(cache.factor(), K, Y[:, own], posterior.alpha[:, own])
+            factor = cast(TiledFactor, cache.factor())
+            error = rounding(factor, K, Y[:, own], posterior.alpha[:, own])
         if not error.size <= _COARSEST * tol:
             return None
         value -= error.correction / 2

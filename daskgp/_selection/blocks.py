@@ -16,15 +16,13 @@ from .._runtime.placement import STARTS, place
 from ..kernels._scales import is_vectors, mean_and_std
 from .objective import Known, Likelihood, Objective, Point, Record, Space, Step
 from .optimizer import optimise
-from .prior import with_prior
 
 FIRST_ROWS = 256  # The first level's blocks have between half of this and all of it.
 _MOST_ROWS = 5120  # One task holds a block's whole matrix.
 # Few rows are best done a start to a task; many, a block to a task. The result is the same.
 _ROWS_PER_START = 2048
-_HALVED_ROWS = (
-    2500  # Above, a step on two halves costs half as much as one on all the rows.
-)
+# Above this a step on two halves costs half of one on all the rows, and is not worth it.
+_HALVED_ROWS = 2500
 _LEVEL_ITERATIONS = 40
 _MOST_BLOCKS = 32  # Enough to place an optimum as well as the next level needs.
 # Nats, and nats a row, that a level may leave. The next level's optimum is further off.
@@ -88,19 +86,6 @@ def _tolerance(n: int) -> float:
     return max(_TOL, _TOL_PER_ROW * n)
 
 
-def _over_blocks(likelihood: Likelihood, rows: list[Array]) -> tuple[Objective, float]:
-    """Return the sum of the blocks' likelihoods, and the tolerance that it is good for."""
-    backend = place(STARTS, len(likelihood.X))
-    tol = _tolerance(sum(map(len, rows)))
-    each = ParallelMap(backend, [likelihood.subset(own).within(tol) for own in rows])
-
-    def objective(theta: Array) -> Point | None:
-        parts = each(_local_block, theta, backend is INLINE)
-        return _Total(parts) if all(parts) else None
-
-    return objective, tol
-
-
 def _local_climb(
     start: Array,
     likelihood: Likelihood,
@@ -114,7 +99,15 @@ def _local_climb(
     """
     rows = blocks_under(likelihood, start if metric is None else metric, depth)
     stride = 1 if metric is None else max(len(rows) // _MOST_BLOCKS, 1)
-    objective, tol = _over_blocks(likelihood, rows[::stride])
+    tol = _tolerance(sum(map(len, rows[::stride])))
+    backend = place(STARTS, len(likelihood.X))
+    blocks = [likelihood.subset(own).within(tol) for own in rows[::stride]]
+    each = ParallelMap(backend, blocks)
+
+    def objective(theta: Array) -> Point | None:
+        parts = each(_local_block, theta, backend is INLINE)
+        return _Total(parts) if all(parts) else None
+
     return optimise(objective, [start], space, _LEVEL_ITERATIONS, tol)
 
 
@@ -122,25 +115,29 @@ def _depths(n: int) -> list[int]:
     """Return each level's number of halvings, from the smallest blocks up."""
     deepest = math.ceil(math.log2(n / FIRST_ROWS))
     shallowest = max(math.ceil(math.log2(n / _MOST_ROWS)), 1 + (n > _HALVED_ROWS))
-    return sorted(
-        {deepest, *range(shallowest, deepest, 2)} - {*range(deepest, 1)}, reverse=True
-    )
+    if deepest < shallowest:
+        return []
+    return [deepest, *reversed(range(shallowest, deepest, 2))]
+
+
+def _local_value(block: Objective, theta: Array) -> float:
+    return point.value if (point := block(theta)) else -np.inf
 
 
 def promising(likelihood: Likelihood, thetas: list[Array], space: Space) -> list[Array]:
-    """Return the first theta, and those of the others that the largest blocks allow."""
+    """Return the thetas, less any that large blocks put far behind the first."""
     n = len(likelihood.X)
     if len(thetas) == 1 or n <= _HALVED_ROWS:
         return thetas
-    values = []
-    for theta in thetas:
-        blocks = blocks_under(likelihood, theta, _depths(n)[-1])
-        point = with_prior(_over_blocks(likelihood, blocks)[0], space)(theta)
-        values.append(point.value if point else -np.inf)
-    least = values[0] - _margin(n)
-    return [
-        theta for theta, value in zip(thetas, values, strict=True) if value >= least
-    ]
+
+    def value(theta: Array) -> float:
+        rows = blocks_under(likelihood, theta, _depths(n)[-1] + 1)
+        each = ParallelMap(place(STARTS, n), [*map(likelihood.subset, rows)])
+        prior = space.log_prior(theta.copy()) if space.log_prior else 0.0
+        return sum(each(_local_value, theta)) + prior
+
+    least = value(thetas[0]) - _margin(n)
+    return thetas[:1] + [theta for theta in thetas[1:] if value(theta) >= least]
 
 
 def _margin(n: int) -> float:

@@ -151,7 +151,7 @@ def test_history_lists_each_stage():
     assert stages[0] == ("local", 138)
     assert stages[-1] == ("full", 1100)
     last = model.history_[-1]
-    assert set(last) == {"stage", "rows", "theta", "likelihood", "seconds"}
+    assert set(last) == {"stage", "rows", "theta", "likelihood", "exact", "seconds"}
     close(last["theta"], model.kernel_.theta)
     assert 0 < model.history_[0]["seconds"] < last["seconds"]
 
