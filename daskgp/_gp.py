@@ -110,7 +110,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     n_iter_ : int
         Steps of the search on all the data, or a callable optimizer's evaluations.
     history_ : list of dict
-        Each point of the search: "stage", "rows", "theta", "likelihood", "seconds".
+        Each point of the search: "stage", "rows", "theta", "likelihood", "exact",
+        "seconds".
     n_features_in_, feature_names_in_
         As in scikit-learn.
     """
@@ -476,6 +477,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         self._posterior = _attributes.restore(vars(self), essentials)
         saved = essentials.get("encoding")  # Since format 3.
         self._encoding = Encoding.restored(saved) if saved else None
+        for step in self.history_:  # Up to format 2, steps on all the rows were exact.
+            step.setdefault("exact", step["stage"] == "full")
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         shown = object.__new__(type(self))  # scikit-learn's kernels print only numbers.

@@ -283,7 +283,7 @@ class TiledFactor:
 class _SingleTile(TiledFactor):
     """A small factor, whose frequent calls skip the graph. That would double their time."""
 
-    backend, is_local, layout = INLINE, True, Layout(1, 1)
+    backend, is_local, layout, dtype = INLINE, True, Layout(1, 1), np.float64
 
     def __init__(self, solver: TiledSolver, matrix: Matrix) -> None:
         self._tile = L = tiles.add_diagonal(matrix.block(matrix.X), matrix.diagonal)
@@ -303,7 +303,9 @@ class _SingleTile(TiledFactor):
     def whiten(self, B: Array) -> Array:
         return self._divided(B, False)
 
-    def contract_inverse(self, term: Callable[..., Array], U: Array) -> Array:
+    def contract_inverse(
+        self, term: Callable[..., Array], U: Array, n_probes: int = 0
+    ) -> Array:
         if self.n <= _TINY:
             return term(dpotri(self._tile, lower=True)[0], self.X, None, U, U)
         return term(blas.gram(blas.invert(self._tile.copy("F"))), self.X, None, U, U)

@@ -48,7 +48,8 @@ def test_estimates_lead_to_an_exact_model(any_backend):
     model = fitted(X, y)
     theirs = GaussianProcessRegressor(model.kernel_, optimizer=None).fit(X, y)
     *steps, last = full(model)
-    assert steps and not any(step["exact"] for step in steps)
+    assert steps
+    assert not any(step["exact"] for step in steps)
     for step in steps:
         expected = theirs.log_marginal_likelihood(step["theta"])
         assert step["likelihood"] == pytest.approx(expected, abs=TOL / 6)

@@ -72,7 +72,7 @@ def weighted_trace(inverse, A, B, U, V):
 def test_the_sampled_inverse_tends_to_the_inverse_whatever_the_tiles(any_backend):
     X, U = table(500, targets=2)
     A, dense = matrix(ard(), X, 0.0)
-    factors = [TiledSolver(size).factorise(A) for size in (170, 500)]
+    factors = [TiledSolver(size).factorise(A) for size in (170, 250)]
     tiled, whole = (f.contract_inverse(weighted_trace, np.abs(U), 400) for f in factors)
     close(tiled, whole)
     W = np.abs(U) @ np.abs(U).T

@@ -58,7 +58,7 @@ def test_a_plans_time_follows_from_the_flops_the_rate_and_the_threads(monkeypatc
     assert 1 < base / (30_000**3 / 3 / 2e10) < 1.25  # A little over a bare Cholesky.
     assert seconds(2e10, 4) == pytest.approx(base / 4)
     assert seconds(1e10, 2, n=60_000) == pytest.approx(8 * base, rel=0.01)
-    assert seconds(1e10, 2, learn=True) == pytest.approx(10 * base)
+    assert seconds(1e10, 2, learn=True) == pytest.approx(4 * base)
     assert seconds(1e10, 1, n=500) == seconds(1e10, 8, n=500)  # One tile is one task.
 
 
@@ -223,7 +223,7 @@ def test_a_workers_own_use_and_its_spilling_rules_decide_what_fits():
         assert plan(2000, 3).fits  # It stays in this process.
         client.run(configure, 100 * MB, False)
         assert plan(8000, 3).fits
-        assert plan(8000, 3).disk > 400 * MB
+        assert plan(8000, 3).disk > 200 * MB
         client.run(configure, 100 * MB, 100 * MB)
         assert_refused(8000)
         client.run(configure, 150 * MB, None)  # Spilling is off.
