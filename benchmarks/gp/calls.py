@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import zlib
 from functools import partial
 
@@ -32,6 +33,7 @@ from ._cells import (
     HUGE_ROWS,
     INPUTS,
     KERNELS,
+    SETTLE_SECONDS,
     SIDES,
     SMALL_ROWS,
     applies,
@@ -41,7 +43,9 @@ from ._cells import (
 )
 from ._peers import sklearn_kernel
 
+LEAST_SPEED = 0.9  # Of any cell of NumPy or pandas input, over scikit-learn's.
 DRAWN = 5000
+SERVED_ROWS, SERVED_CALLS = 5000, 100
 COLUMNS = [
     "n",
     "features",
@@ -63,6 +67,23 @@ def many_draws(sides):
         model = SIDES[name](sklearn_kernel(10), optimizer=None).fit(X, y)
         model.sample_y(queries[:100])
         row[f"{name} draws"] = best_time(partial(model.sample_y, queries, 3), 1)
+    return row
+
+
+def one_row_stds(sides):
+    """Time a loop of stds for one row, on a model of 5,000. Give a call's median and mean."""
+    (X, y), queries = data(SERVED_ROWS, 10), data(SERVED_CALLS, 10, seed=1)[0]
+    row = {}
+    for name, backend in [*((side, "threads") for side in sides), ("ours", "cluster")]:
+        with BACKENDS[backend]():
+            model = SIDES[name](sklearn_kernel(10), optimizer=None).fit(X, y)
+            time.sleep(SETTLE_SECONDS)
+            seconds = [
+                best_time(partial(model.predict, query[None], return_std=True), 1)
+                for query in queries
+            ]
+        row[f"{name} std, {backend}"] = float(np.median(seconds))
+        row[f"{name} std, {backend}, mean"] = float(np.mean(seconds))
     return row
 
 
@@ -101,7 +122,7 @@ def new_process(sides):
     return row
 
 
-OTHERS = {"draws": many_draws, "start": new_process}
+OTHERS = {"draws": many_draws, "stds": one_row_stds, "start": new_process}
 
 
 def report_cells(found, worst):
@@ -145,6 +166,9 @@ def report_cells(found, worst):
         if title != "On a cluster":
             print_table(list(table), slow.nsmallest(worst, "speed").values.tolist())
             targets.append((f"{title}: slower cells", len(slow), "<=", 0))
+        if title == "NumPy and pandas":
+            least = paired["speed"].min()
+            targets.append((f"{title}: least speed", least, ">=", LEAST_SPEED))
     return targets
 
 
@@ -159,6 +183,15 @@ def report_others(run, others, sides):
     if "theirs draws" in found:
         speed = found["theirs draws"] / found["ours draws"]
         targets.append(("sample_y at 5,000 points: speed", speed, ">=", 1))
+    if "ours std, threads" in found:
+        ours = found["ours std, threads"]
+        slower = found["ours std, cluster"] / ours
+        targets.append(
+            ("A std for one row: a cluster's time over threads'", slower, "<=", 3)
+        )
+    if "theirs std, threads" in found:
+        speed = found["theirs std, threads"] / ours
+        targets.append(("A std for one row: speed", speed, ">=", 1))
     if "theirs import" in found:
         targets += [
             (f"{name}: extra seconds", found[ours] - found[theirs], "<=", limit)
