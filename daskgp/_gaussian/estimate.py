@@ -48,6 +48,9 @@ class SearchLikelihood(Likelihood):
         p, n = len(self.covariance.roles), len(self.X)
         m = max(p / (2 * _SAMPLING_SHARE * tol), _FEWEST_PROBES) if tol else math.inf
         is_cheaper = n > _SAMPLED_ROWS and n > _ROWS_PER_PROBE * m
+        # One tile reuses a user's kernel, which a sample's blocks would call again.
+        if isinstance(self.solver, TiledSolver) and n <= (self.solver.block_size or 0):
+            is_cheaper &= not self.covariance.with_cache(self.X).is_cached
         return replace(self, n_probes=math.ceil(m)) if is_cheaper else self
 
     def estimator(self, tol: float) -> Callable[[Array], Evaluation | Estimate | None]:

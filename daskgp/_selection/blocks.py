@@ -13,6 +13,7 @@ import numpy as np
 from .._common.typing import Array
 from .._runtime import INLINE, ParallelMap, stage
 from .._runtime.placement import STARTS, place
+from .._runtime.workarounds import one_blas_thread
 from ..kernels._scales import is_vectors, mean_and_std
 from .objective import Known, Likelihood, Objective, Point, Record, Space, Step
 from .optimizer import optimise
@@ -31,6 +32,7 @@ _TOL_PER_ROW = 3e-4
 _MARGIN = 0.01  # Nats a row by which an optimum may trail the best, and still go on.
 
 
+@one_blas_thread()  # NumPy's threads would spin on the cores that SciPy's need next.
 def local_blocks(coordinates: Array, depth: int) -> list[Array]:
     """Halve the rows ``depth`` times, each at the median of its principal axis."""
     blocks = [np.arange(len(coordinates))]
