@@ -31,7 +31,7 @@ from ._gaussian.sampling import sample
 from ._plan import check_size
 from ._runtime import reporting, stage
 from ._selection.subsets import Subsets
-from ._settings import Settings
+from ._settings import Settings, check_for_prior
 from ._tables import Column, Encoding, as_rows, surveyed
 from .kernels._columns import in_days, in_units
 from .kernels._covariance import Covariance
@@ -425,7 +425,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         if "_posterior" in vars(self):
             kernel = self._posterior.hyperparameters.template
         else:
-            kernel = self._settings().kernel
+            check_for_prior(self)
+            kernel = self.kernel
         encoding = vars(self).get("_encoding")
         vectors = bool(encoding) or kernel is None or kernel.requires_vector_input
         read: Any = partial(inputs.as_features, vectors=vectors)

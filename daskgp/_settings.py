@@ -46,6 +46,12 @@ _RULES = {
     "block_size": COUNT | AUTO,
     "verbose": rules.VERBOSE,
 }
+_PRIOR_RULES = {name: _RULES[name] for name in ("kernel", "n_targets", "verbose")}
+
+
+def check_for_prior(parameters: object) -> None:
+    """Raise ``ValueError`` for a bad parameter that the prior depends on."""
+    rules.check_all(parameters, _PRIOR_RULES)
 
 
 @dataclass(frozen=True)

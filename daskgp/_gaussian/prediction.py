@@ -58,6 +58,8 @@ class Prediction:
     def mean(self) -> Any:
         """Return the mean, of shape (queries[, entries][, targets])."""
         posterior, data = self.posterior, self.posterior.data
+        if not len(data) and isinstance(self.queries, np.ndarray):
+            return np.zeros((len(self.queries), *self._shape))
         centre = self.functional.offset()[:, None] * data.y_mean
         return self._expand(
             self._shape, posterior.alpha, posterior.beta, data.y_scale, centre

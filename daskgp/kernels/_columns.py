@@ -49,6 +49,10 @@ def _unit_bearer(kernel: Kernel) -> str | None:
 
 
 def _has_durations(value: Any) -> bool:
+    if type(value) is float:
+        return False
+    if isinstance(value, Kernel):
+        return any(map(_has_durations, parameters(value).values()))
     if isinstance(value, list | tuple):
         return any(map(_has_durations, value))
     if isinstance(value, np.ndarray):
@@ -66,11 +70,14 @@ def _days(value: Any) -> Any:
 
 
 def _durations(kernel: Kernel) -> dict[str, Any]:
-    return {k: v for k, v in parameters(kernel).items() if _has_durations(v)}
+    own = parameters(kernel).items()
+    return {k: v for k, v in own if not isinstance(v, Kernel) and _has_durations(v)}
 
 
 def in_days(kernel: Kernel) -> Kernel:
-    """Return a copy of a kernel with its durations as numbers of days."""
+    """Return the kernel or, if it has durations, a copy with them as numbers of days."""
+    if not _has_durations(kernel):
+        return kernel
     for _, part, _ in _walk(kernel := copied(kernel), []):
         for name, value in _durations(part).items():
             setattr(part, name, _days(value))

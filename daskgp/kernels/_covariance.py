@@ -20,9 +20,7 @@ _OPAQUE_ENTRIES = 2**20  # And only one, for so many between two sets of rows.
 _WIDTH = 1024  # Columns taken at once by sums that keep no tile.
 _DIAGONAL_ROWS = 64  # Balances the calls against the entries that are not needed.
 _CACHED_ENTRIES = 2**24  # The most values of a user's kernel and its gradient to keep.
-_CACHED_COMPILED = (
-    2**18
-)  # The same for ours, which pays only within the fastest caches.
+_CACHED_COMPILED = 2**18  # The same for ours. More are made again as fast as read.
 
 
 class Covariance:
@@ -75,11 +73,13 @@ class Covariance:
 
     def diagonal(self, X: Array) -> tuple[Array, Array]:
         """Return each sample's variance without white noise, and its white noise."""
-        return self._root.diagonal(X)
+        (signal, noise), zeros = self._root.diagonal(X), np.zeros(len(X))
+        return zeros + signal, zeros + noise
 
     def variance(self, X: Array) -> Array:
         """Return each sample's variance, with its white noise."""
-        return np.add(*self._root.diagonal(X, split=False))
+        signal, noise = self._root.diagonal(X, split=False)
+        return np.zeros(len(X)) + (signal + noise)
 
     def noise_derivatives(self, X: Array) -> Array:
         """Return d(white noise)/dtheta for each sample, of shape (samples, p)."""

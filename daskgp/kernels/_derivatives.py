@@ -122,7 +122,7 @@ def slope_moments(node: Node, X: Array, V: Array) -> tuple[Array, Array, Array]:
             X, V = node.metric.filled(X), V * _has_slope(node, X)[:, None]
             return slope_moments(node.inner, X, V)
         case nodes.Constant() | nodes.White() | PerLevel():
-            return node.diagonal(X)[0][:, None], zero, zero
+            return (np.zeros(len(X)) + node.diagonal(X)[0])[:, None], zero, zero
         case nodes.Dot():
             along = (V @ X[..., None])[..., 0]
             return node.diagonal(X)[0][:, None], along, zero + (V * V).sum(axis=2)

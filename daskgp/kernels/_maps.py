@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from .._common.typing import Array
-from ._nodes import Node
+from ._nodes import Diagonal, Node
 from ._scales import Scales
 from ._strips import Points, Strip
 
@@ -111,7 +111,7 @@ class Mapped(Node):
     def contract(self, strip: Strip, W: Array) -> Array:
         return self.inner.contract(self.changed(strip), W)
 
-    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+    def diagonal(self, X: Array, split: bool = True) -> Diagonal:
         return self.inner.diagonal(self.change(X), split)
 
     def guess(self, scales: Scales) -> list[float]:
@@ -139,7 +139,7 @@ class Tied(Node):
         sums = self.inner.contract(strip, W)
         return np.column_stack([sums[:, 0], untie(sums[:, 1:], self.sources)])
 
-    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+    def diagonal(self, X: Array, split: bool = True) -> Diagonal:
         return self.inner.diagonal(X, split)
 
     def guess(self, scales: Scales) -> list[float]:

@@ -9,7 +9,7 @@ from . import _nodes as nodes
 from ._categorical import PerLevel
 from ._maps import Columns, Mapped
 from ._metric import Metric, mixed_distances, mixed_sums
-from ._nodes import Node, row_dots
+from ._nodes import Diagonal, Node, row_dots
 from ._radial import Matern, Radial, RationalQuadratic
 from ._scales import Scales
 from ._strips import Points, Strip
@@ -40,7 +40,7 @@ class _InMetric[Inner: Node](Node):
     def at(self, theta: Array) -> Self:
         return type(self)(self.inner.at(theta), self.metric)
 
-    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+    def diagonal(self, X: Array, split: bool = True) -> Diagonal:
         return self.inner.diagonal(self.metric.filled(X), split)
 
     def guess(self, scales: Scales) -> list[float]:

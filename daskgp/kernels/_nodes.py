@@ -6,7 +6,7 @@ weighted sums, so no array with one layer per hyperparameter is ever made.
 
 from enum import Enum
 from itertools import compress
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from .._common.typing import Array
 from ..linalg import _blas as blas
 from ._scales import Scales
 from ._strips import Strip
+
+# A signal and a noise for each sample, or either as one number for all of them.
+type Diagonal = tuple[Any, Any]
+
+ZERO, ONE = (
+    np.float64(0.0),
+    np.float64(1.0),
+)  # Any power of these follows NumPy's rules.
 
 
 class Role(Enum):
@@ -59,7 +67,7 @@ class Node:
         """Return the row sums of W K, then of W dK/dtheta for each theta, as columns."""
         raise NotImplementedError
 
-    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+    def diagonal(self, X: Array, split: bool = True) -> Diagonal:
         """Return each sample's variance without white noise, and its white noise.
 
         Without ``split`` only their sum is right, which is less work for some kernels.
@@ -125,8 +133,8 @@ class Constant(Leaf):
     def _contract_all(self, strip: Strip, W: Array) -> Array:
         return (self.params[0] * W.sum(axis=1))[:, None].repeat(2, axis=1)
 
-    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
-        return np.full(len(X), self.params[0]), np.zeros(len(X))
+    def diagonal(self, X: Array, split: bool = True) -> Diagonal:
+        return self.params[0], ZERO
 
     def _guess_all(self, scales: Scales) -> list[float]:
         return [scales.variance]
@@ -153,8 +161,8 @@ class White(Leaf):
             return np.zeros((len(W), 2))
         return (self.params[0] * W.diagonal())[:, None].repeat(2, axis=1)
 
-    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
-        return np.zeros(len(X)), np.full(len(X), self.params[0])
+    def diagonal(self, X: Array, split: bool = True) -> Diagonal:
+        return ZERO, self.params[0]
 
     def _guess_all(self, scales: Scales) -> list[float]:
         return [0.1 * scales.variance]
@@ -192,7 +200,7 @@ class Sum(_Pair):
         left[:, 0] += right[:, 0]
         return np.concatenate([left, right[:, 1:]], axis=1)
 
-    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+    def diagonal(self, X: Array, split: bool = True) -> Diagonal:
         (s1, n1), (s2, n2) = self.left.diagonal(X, split), self.right.diagonal(X, split)
         return s1 + s2, n1 + n2
 
@@ -234,7 +242,7 @@ class Product(_Pair):
         parts = [of_first, of_second[:, 1:]][:: 1 if first is self.left else -1]
         return np.concatenate([of_second[:, :1], *parts], axis=1)
 
-    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+    def diagonal(self, X: Array, split: bool = True) -> Diagonal:
         (s1, n1), (s2, n2) = self.left.diagonal(X, split), self.right.diagonal(X, split)
         return s1 * s2, n1 * (s2 + n2) + s1 * n2
 
@@ -278,7 +286,7 @@ class Power(Node):
         sums[:, 0] = row_dots(W, K**self.exponent)
         return sums
 
-    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+    def diagonal(self, X: Array, split: bool = True) -> Diagonal:
         signal, noise = self.base.diagonal(X, split)
         powered = signal**self.exponent
         return powered, (signal + noise) ** self.exponent - powered
@@ -320,5 +328,5 @@ class Dot(Leaf):
         blas.add_product(weighted := np.zeros_like(A), W, strip.B.as_rows())
         return np.column_stack([offset + row_dots(weighted, A), 2.0 * offset])
 
-    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
-        return row_dots(X, X) + self.params[0] ** 2, np.zeros(len(X))
+    def diagonal(self, X: Array, split: bool = True) -> Diagonal:
+        return row_dots(X, X) + self.params[0] ** 2, ZERO

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._common.typing import Array
 from . import _loops as loops
-from ._nodes import Leaf, Node, Role, row_dots
+from ._nodes import ONE, ZERO, Diagonal, Leaf, Node, Role, row_dots
 from ._scales import Scales
 from ._strips import Strip
 
@@ -91,8 +91,8 @@ class Radial(Leaf):
         loops.weighted_sums(*self._geometry(strip), W, K, S, sums)
         return sums
 
-    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
-        return np.ones(len(X)), np.zeros(len(X))
+    def diagonal(self, X: Array, split: bool = True) -> Diagonal:
+        return ONE, ZERO
 
     def _guess_all(self, scales: Scales) -> list[float]:
         guess = self.params.copy()
@@ -138,7 +138,7 @@ class PairwiseRBF(Node):
         sums[:, 1:] *= -0.5
         return sums
 
-    def diagonal(self, X: Array, split: bool = True) -> tuple[Array, Array]:
+    def diagonal(self, X: Array, split: bool = True) -> Diagonal:
         return self.inner.diagonal(X)
 
     def guess(self, scales: Scales) -> list[float]:

@@ -1,5 +1,7 @@
 """Means, stds and covariances."""
 
+from datetime import timedelta
+
 import numpy as np
 import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -66,6 +68,15 @@ def test_the_prior_is_scikit_learns(kernel, n_targets):
     close(ours.predict(X, return_std=True), theirs.predict(X, return_std=True))
     close(ours.predict(X, return_cov=True)[1], theirs.predict(X, return_cov=True)[1])
     assert ours.sample_y(X, 4).shape == theirs.sample_y(X, 4).shape
+
+
+def test_the_prior_reads_durations_as_days_and_checks_its_parameters():
+    X, kernel = table(6)[0], 2.0 * k.RBF(timedelta(hours=36))
+    close(GP(kernel).predict(X, return_cov=True)[1], 2.0 * k.RBF(1.5)(X))
+    assert kernel.k2.length_scale == timedelta(hours=36)
+    for name in ("kernel", "n_targets", "verbose"):
+        with pytest.raises(ValueError, match=f"{name} must be"):
+            GP(**{name: "rbf"}).predict(X)
 
 
 @pytest.mark.parametrize("m", [1, 7, 300])
