@@ -57,14 +57,16 @@ def mean_and_std(values: Array) -> tuple[Array, Array]:
     unit = np.ldexp(1.0, np.frexp(size)[1] - 1)  # Keeps squares from overflowing.
     # Differences from the first row are exact where a column is nearly constant.
     offsets = (values - values[0]) / unit
-    std = offsets.std(axis=0) * unit
-    return values[0] + offsets.mean(axis=0) * unit, std * (std > _ROUNDING * size)
+    mean = offsets.sum(axis=0) / len(values)
+    std = np.sqrt(np.square(offsets - mean).sum(axis=0) / len(values)) * unit
+    return values[0] + mean * unit, std * (std > _ROUNDING * size)
 
 
 def spacing_and_extent(X: Array) -> tuple[Array, Array]:
     """Return ``Scales.spacing`` and ``Scales.extent``, which are 1 if there are no gaps."""
     values = np.sort(X.T)
-    gaps = np.diff(values, append=np.inf)
+    gaps = np.full(values.shape, np.inf)
+    gaps[:, :-1] = values[:, 1:] - values[:, :-1]
     gaps[gaps <= _ROUNDING * np.abs(values)] = np.inf
     gaps.sort()
     count = np.isfinite(gaps).sum(axis=1)
@@ -87,6 +89,6 @@ def data_scales(X: Array, Y: Array, noise: Array) -> Scales:
         weights = np.broadcast_to(1 / (noise + typical), Y.shape)
     variance = float(np.average(squares, weights=weights)) or 1.0
     sample, periods = X[:: -(-len(X) // _SAMPLE_ROWS)], np.full(len(std), np.nan)
-    if is_vectors(X):
+    if has_gaps(sample):
         sample = np.where(np.isnan(sample), mean, sample)
     return Scales(sample, std, spacing, extent, periods, variance, len(X))
