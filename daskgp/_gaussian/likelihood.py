@@ -16,6 +16,7 @@ from .._runtime.placement import MATRIX, place
 from .._runtime.rowwise import map_rows
 from .._runtime.workarounds import one_blas_thread
 from ..kernels._covariance import Covariance
+from ..kernels._strips import Points
 from ..linalg._factor import Solver
 from .data import Data
 from .hyperparameters import Hyperparameters
@@ -43,6 +44,10 @@ class Likelihood:
     def covariance(self) -> Covariance:
         return self.hyperparameters.covariance
 
+    @cached_property
+    def _points(self) -> Points:
+        return Points(self.X)
+
     def subset(self, rows: Array) -> Self:
         """Return the likelihood of some rows, few enough for one task to factorise."""
         data, solver = self.data.subset(rows), self.solver.for_subsets()
@@ -55,7 +60,7 @@ class Likelihood:
         hyperparameters = self.hyperparameters.at(theta)
         covariance = hyperparameters.covariance
         if self.expects_gradients:
-            covariance = covariance.with_cache(data.X)
+            covariance = covariance.with_cache(data.X, self._points)
         factors = map(solver.factorise, kernel_matrices(data, covariance))
         try:
             posterior = condition(data, hyperparameters, solver, factors)

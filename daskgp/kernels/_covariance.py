@@ -55,12 +55,12 @@ class Covariance:
         """Return the kernel with its free hyperparameters at ``exp(theta)``."""
         return Covariance(self._root.at(theta), self.metric)
 
-    def with_cache(self, X: Array) -> Covariance:
+    def with_cache(self, X: Array, lasting: Points | None = None) -> Covariance:
         """Return the kernel for when k(X) and then its gradient will both be needed."""
         most = _CACHED_COMPILED if self.is_compiled else _CACHED_ENTRIES
         if len(X) ** 2 * (8 + len(self.roles)) > most:
             return self
-        return _CachedCovariance(self._root, X, self.metric)
+        return _CachedCovariance(self._root, Points(X, lasting), self.metric)
 
     def guess(self, scales: Scales) -> Array:
         """Return a theta that suits the data's scales."""
@@ -224,9 +224,9 @@ class _CachedCovariance(Covariance):
 
     is_cached = True
 
-    def __init__(self, root: Node, X: Array, metric: Metric | None) -> None:
+    def __init__(self, root: Node, points: Points, metric: Metric | None) -> None:
         super().__init__(root, metric)
-        self._whole = Strip(points := Points(X), points, same=True, is_cached=True)
+        self._whole = Strip(points, points, same=True, is_cached=True)
 
     def _is_whole(self, A: Array) -> bool:
         return A is (X := self._whole.A.X) or (

@@ -14,7 +14,14 @@ from .._common.typing import Array
 from . import _loops as loops
 from ._nodes import ONE, ZERO, Diagonal, Leaf, Node, Role, row_dots
 from ._scales import Scales
-from ._strips import Strip
+from ._strips import Points, Strip
+
+
+def _distances(X: Array) -> Array:
+    """Return the squared distances between X's rows, in its own units."""
+    A, out = Points(X), np.empty((len(X), len(X)))
+    loops.squared_distances(A.as_rows(), A.as_columns(), np.ones(X.shape[1]), out)
+    return out
 
 
 class Radial(Leaf):
@@ -74,8 +81,13 @@ class Radial(Leaf):
         """Return k, its derivative by each shape, and that by a single scale or else S."""
 
         def make(_: Array) -> list[Array]:
-            loops.squared_distances(*self._geometry(strip), r2 := strip.empty())
-            if len(self.params) > 1 + self.n_shapes:
+            has_one_scale = len(self.params) == 1 + self.n_shapes
+            if has_one_scale and strip.is_cached and (lasting := strip.A.lasting):
+                with np.errstate(all="ignore"):
+                    r2 = self.precision() * lasting.derived("distances", _distances)
+            else:
+                loops.squared_distances(*self._geometry(strip), r2 := strip.empty())
+            if not has_one_scale:
                 return [*self._slopes(r2), r2]
             finite = np.minimum(r2, sys.float_info.max)  # Where S is 0, so is S r2.
             return [*self._slopes(r2), np.multiply(r2, finite, out=finite)]

@@ -9,12 +9,15 @@ from .._common.typing import Array
 
 
 class Points:
-    """Samples, with the contiguous layouts that compiled loops want."""
+    """Samples, with the contiguous layouts that compiled loops want.
 
-    __slots__ = ("X", "_columns", "_derived", "_rows")
+    ``lasting`` are the same samples, which keep what is the same at every theta.
+    """
 
-    def __init__(self, X: Array) -> None:
-        self.X = X
+    __slots__ = ("X", "_columns", "_derived", "_rows", "lasting")
+
+    def __init__(self, X: Array, lasting: Points | None = None) -> None:
+        self.X, self.lasting = X, lasting
         self._rows: Array | None = None
         self._columns: Array | None = None
         self._derived: dict[Hashable, Any] = {}

@@ -1,11 +1,14 @@
 """The likelihood as the search sees it."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from sklearn.gaussian_process import kernels as k
 
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp._gaussian.likelihood import Evaluation
+from daskgp.kernels import _loops
 from tests.support import (
     ard,
     close,
@@ -41,3 +44,11 @@ def test_curvature_is_the_average_information_matrix(any_factor):
         sum(u.T @ np.linalg.solve(K, u) for u in U) / 2,
         1e-7,
     )
+
+
+def test_a_small_search_measures_its_distances_once(monkeypatch):
+    spy = mock.Mock(wraps=_loops.squared_distances)
+    monkeypatch.setattr(_loops, "squared_distances", spy)
+    kernel = k.RBF() + k.RationalQuadratic()
+    model = GP(kernel, alpha=0.1, init="kernel").fit(*table(30))
+    assert (spy.call_count, model.n_iter_ > 2) == (1, True)
