@@ -14,6 +14,8 @@ from ._gaussian.trend import Basis, Trend
 from ._tables import Design
 from .kernels._covariance import Covariance
 from .kernels._metric import Metric
+from .linalg._bordered import BorderedFactor
+from .linalg._hierarchical import HierarchicalFactor, HierarchicalSolver
 from .linalg._tiled import TiledSolver
 
 
@@ -21,6 +23,9 @@ def attributes(posterior: Posterior) -> dict[str, Any]:
     """Return the fitted attributes that follow from a posterior."""
     data, covariance = posterior.data, posterior.hyperparameters.covariance
     white = float(covariance.diagonal(data.X)[1] @ data.counts / data.counts.sum())
+    is_hierarchical = isinstance(
+        posterior.factors[0].held(), HierarchicalFactor | BorderedFactor
+    )
     by_target = {
         "y_train_": data.given.Y,
         "alpha_": posterior.alpha_as_given(),
@@ -41,6 +46,7 @@ def attributes(posterior: Posterior) -> dict[str, Any]:
         "X_train_": data.given.X,
         "log_marginal_likelihood_value_": posterior.log_likelihood,
         "jitter_": data.jitter,
+        "solver_": "hierarchical" if is_hierarchical else "dense",
     }
 
 
@@ -62,11 +68,14 @@ def essentials(posterior: Posterior) -> dict[str, Any]:
         posterior.data.merge,
     )
     metric = posterior.hyperparameters.covariance.metric
+    solver = posterior.solver
     return {
         "kernel": posterior.hyperparameters.to_kernel(),
         "noise": data.noise,
         "floor": data.base_noise,
-        "block_size": cast(TiledSolver, posterior.solver).block_size,
+        "block_size": cast(TiledSolver, solver).block_size,
+        "hierarchical": isinstance(solver, HierarchicalSolver)
+        and [solver.is_forced, solver.row_bytes],
         "n_learned": posterior.hyperparameters.n_learned,
         "trend": trend and [trend.kind, trend.origin, trend.std],
         "design": trend and trend.design and trend.design.saved(),
@@ -102,7 +111,8 @@ def restore(fitted: Mapping[str, Any], saved: Mapping[str, Any]) -> Posterior:
         repeats=None if weights is None else Repeats.of(weights, Y),
     ).merged(group)
     covariance = Covariance.of(saved["kernel"], X).in_metric(metric and Metric(*metric))
-    solver = TiledSolver(saved["block_size"])
+    dense, hierarchical = TiledSolver(saved["block_size"]), saved.get("hierarchical")
+    solver = HierarchicalSolver(dense, *hierarchical) if hierarchical else dense
     return Posterior(
         data,
         Hyperparameters(saved["kernel"], covariance, n_learned=saved["n_learned"]),

@@ -1,7 +1,7 @@
 """From settings and checked arrays to a posterior: the data, the search, then any jitter."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache
@@ -44,6 +44,7 @@ from .kernels._metric import Metric
 from .kernels._nodes import Role
 from .kernels._prepare import adapt, check_kernel, copied
 from .kernels._scales import Scales, has_gaps
+from .linalg._choice import choose_solver
 from .linalg._factor import Solver
 from .linalg._tiled import TiledSolver
 
@@ -86,27 +87,17 @@ def fit(
         alpha=settings.alpha,
         is_alpha_scaled=not is_auto,
     )
-    if len(data) > _MANY_ROWS:
-        require_room(len(data), len(previous.data) if previous else 0)
-    is_category = [column.kind == "category" for column in columns]
-    metric = (
-        Metric.of(data.given.X, is_category)
-        if any(is_category) or has_gaps(X)
-        else None
-    )
-    attach(kernel, columns, data.given.X, data.given.Y)
-    adapt(kernel, scales := cache(lambda: _scales(data, metric)))
-    if len(X) > MATRIX.inline:  # A smaller fit is too short to check its kernel first.
-        check_kernel(kernel, X)
-    with _explaining(kernel, X):
-        covariance = Covariance.of(kernel, X).in_metric(metric)
+    covariance, scales = adapted(kernel, data, columns)
     is_free = settings.optimizer is not None and len(covariance.roles) > 0
     hyperparameters = Hyperparameters(
         kernel, covariance, n_learned=len(data.given) * is_free
     )
-    solver = TiledSolver(
-        None if isinstance(settings.block_size, str) else int(settings.block_size)
-    )
+    size = None if isinstance(settings.block_size, str) else int(settings.block_size)
+    with _explaining(kernel, X):
+        K = kernel_matrices(data, covariance)[0]
+        solver = choose_solver(settings.solver, size, K, is_free)
+    if len(data) > _MANY_ROWS and isinstance(solver, TiledSolver):
+        require_room(len(data), len(previous.data) if previous else 0)
 
     # One row has no variance to learn.
     is_one = len(data) == 1 and not (data.repeats and data.repeats.squares.any())
@@ -121,12 +112,27 @@ def fit(
     with lock as checkpoint:
         if previous is not None:
             previous.release()
-        with room_for_factors(len(data), count), _explaining(kernel, X):
+        with room_for_factors(solver, len(data), count), _explaining(kernel, X):
             if start is None:
                 return Fit(_condition(data, hyperparameters, solver), 0, [])
             return _learn(
                 data, hyperparameters, solver, settings, start, scales(), checkpoint
             )
+
+
+def adapted(
+    kernel: Kernel, data: Data, columns: Sequence[Column]
+) -> tuple[Covariance, Callable[[], Scales]]:
+    """Fit a kernel to the data in place. Return its covariance, and the scales on demand."""
+    X = data.given.X
+    is_category = [column.kind == "category" for column in columns]
+    metric = Metric.of(X, is_category) if any(is_category) or has_gaps(X) else None
+    attach(kernel, columns, X, data.given.Y)
+    adapt(kernel, scales := cache(lambda: _scales(data, metric)))
+    if len(X) > MATRIX.inline:  # A smaller fit is too short to check its kernel first.
+        check_kernel(kernel, X)
+    with _explaining(kernel, X):
+        return Covariance.of(kernel, X).in_metric(metric), scales
 
 
 def _trend(settings: Settings, columns: Sequence[Column], X: Array) -> Any:
@@ -153,7 +159,12 @@ def prior(kernel: Kernel, X: Array, n_targets: int) -> Posterior:
 
 
 def extend(
-    posterior: Posterior, X: Array, y: Array, noise_variance: Any, weights: Array
+    posterior: Posterior,
+    solver_name: str,
+    X: Array,
+    y: Array,
+    noise_variance: Any,
+    weights: Array,
 ) -> Posterior:
     """Return the posterior with more rows, at the same hyperparameters and scaling."""
     hyperparameters, solver = posterior.hyperparameters, posterior.solver
@@ -162,6 +173,10 @@ def extend(
         hyperparameters = replace(hyperparameters, covariance=covariance)
     data, is_appended = posterior.data.extended(X, y, noise_variance, weights)
     matrices = kernel_matrices(data, hyperparameters.covariance)
+    if len(data).bit_length() > len(posterior.data).bit_length():  # Once a doubling.
+        size = cast(TiledSolver, solver).block_size
+        solver = choose_solver(solver_name, size, matrices[0], learns=False)
+        is_appended &= type(solver) is type(posterior.solver)
     stage(f"Factorising {len(data):,} rows")
     extended = None
     with suppress(np.linalg.LinAlgError):
@@ -170,7 +185,7 @@ def extend(
             extended = condition(data, hyperparameters, solver, factors)
     if extended is None:
         posterior.release()
-        with room_for_factors(len(data), len(matrices)):
+        with room_for_factors(solver, len(data), len(matrices)):
             afresh = condition_with_jitter if is_appended else _condition
             extended = afresh(data, hyperparameters, solver)
     n = len(data.given)

@@ -46,7 +46,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
 
     It replaces scikit-learn's ``GaussianProcessRegressor``. Work runs on the current
     Dask client if there is one, and otherwise on local threads. A fit on n rows takes
-    a few times n^3 flops, and the fitted model holds 4 n^2 bytes.
+    a few times n^3 flops, and the fitted model holds 4 n^2 bytes. Time series and maps
+    take far less of both: see ``solver``.
 
     Parameters
     ----------
@@ -85,8 +86,11 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         Start from ``kernel_``, if there is one, and elsewhere only if that is poor.
     checkpoint : path, optional
         A file that records the search, and from which a later fit resumes.
+    solver : "auto", "dense" or "hierarchical", default="auto"
+        How the kernel matrix is factorised. Both ways are exact. "auto" measures the
+        matrix's ranks, and takes the hierarchical factor where it is much cheaper.
     block_size : int or "auto", default="auto"
-        The most rows in a tile.
+        The most rows in a tile. A number also makes ``solver="auto"`` dense.
     verbose : bool or "auto", default="auto"
         Show progress. "auto" does so for long work in a terminal or notebook.
 
@@ -105,6 +109,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         The kernel's white noise, in y's units.
     trend_coef_ : array of shape (n_basis,) or (n_basis, n_targets)
         In the units of X and y, the intercept first. Only with a ``trend``.
+    solver_ : "dense" or "hierarchical"
+        The kind of factor that the model has.
     jitter_ : float
         What had to be added to the diagonal because of rounding. Usually 0.
     n_iter_ : int
@@ -146,6 +152,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         tol: float | str = "auto",
         warm_start: bool = False,
         checkpoint: str | PathLike[str] | None = None,
+        solver: str = "auto",
         block_size: int | str = "auto",
         verbose: bool | str = "auto",
     ) -> None:
@@ -164,6 +171,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         self.tol = tol
         self.warm_start = warm_start
         self.checkpoint = checkpoint
+        self.solver = solver
         self.block_size = block_size
         self.verbose = verbose
 
@@ -185,7 +193,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         """
         settings, previous = self._settings(), vars(self).get("_posterior")
         n_freed = len(previous.data) if previous else 0
-        check_size(X, n_freed)
+        check_size(X, n_freed, self.solver)
         X, y, noise_variance, sample_weight, alpha = inputs.materialise(
             X=X,
             y=y,
@@ -195,7 +203,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         )
         if alpha is not settings.alpha:
             settings = replace(settings, alpha=alpha)
-        check_size(X, n_freed)  # Dask may only now have counted the rows.
+        check_size(X, n_freed, self.solver)  # Dask may only now have counted the rows.
         vectors = self.kernel is None or self.kernel.requires_vector_input
         encoding = None
         if (vectors or settings.has_linear_trend) and Encoding.is_needed(X):
@@ -245,7 +253,9 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         if not (weights := inputs.as_weights(sample_weight, len(rows))).any():
             return self
         with reporting(self.verbose):
-            posterior = _fit.extend(self._posterior, rows, y, noise_variance, weights)
+            posterior = _fit.extend(
+                self._posterior, self.solver, rows, y, noise_variance, weights
+            )
         self._update(_attributes.attributes(posterior))
         return self
 
@@ -354,7 +364,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         theta = hyperparameters.checked(theta)
         if not clone_kernel:
             self.kernel_.theta = theta
-        with reporting(self.verbose), room_for_factors(len(data), len(data.groups())):
+        room = room_for_factors(posterior.solver, len(data), len(data.groups()))
+        with reporting(self.verbose), room:
             stage("Log marginal likelihood")
             point = Likelihood(data, hyperparameters, posterior.solver, eval_gradient)(
                 theta
@@ -374,7 +385,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         """The lower Cholesky factor, as a lazy Dask array of shape (n, n).
 
         Targets whose noise differs have a factor each, stacked on a first axis. If
-        rows were merged, each access factorises all n of them.
+        rows were merged, each access factorises all n of them. So it does with a
+        hierarchical factor, which is not triangular, and that takes 4 n^2 bytes.
         """
         factors = [
             cache.factor().lower() for cache in self._fitted().factors_as_given()
@@ -475,6 +487,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         return _attributes.essentials(self._posterior) | {"encoding": encoding}
 
     def _restore(self, essentials: dict[str, Any]) -> None:
+        self.solver_ = vars(self).get("solver_", "dense")  # Since format 3.
         self._posterior = _attributes.restore(vars(self), essentials)
         saved = essentials.get("encoding")  # Since format 3.
         self._encoding = Encoding.restored(saved) if saved else None

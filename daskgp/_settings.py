@@ -43,6 +43,7 @@ _RULES = {
     "log_prior": Rule(callable, "a function of theta") | NONE,
     "checkpoint": Rule(lambda v: isinstance(v, str | PathLike), "a path") | NONE,
     "warm_start": FLAG,
+    "solver": one_of("auto", "dense", "hierarchical"),
     "block_size": COUNT | AUTO,
     "verbose": rules.VERBOSE,
 }
@@ -52,6 +53,11 @@ _PRIOR_RULES = {name: _RULES[name] for name in ("kernel", "n_targets", "verbose"
 def check_for_prior(parameters: object) -> None:
     """Raise ``ValueError`` for a bad parameter that the prior depends on."""
     rules.check_all(parameters, _PRIOR_RULES)
+
+
+def check_parameter(name: str, value: Any) -> None:
+    """Raise ``ValueError`` unless the estimator would take this value."""
+    _RULES[name].check(value, name)
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,7 @@ class Settings(SearchSettings):
     trend: str | Sequence[str | int] | Callable[[Array], Any] | None
     warm_start: bool
     checkpoint: str | PathLike[str] | None
+    solver: str
     block_size: int | str
     verbose: bool | str
 

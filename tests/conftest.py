@@ -4,6 +4,8 @@ import pytest
 from distributed import Client, LocalCluster
 from hypothesis import settings
 
+from daskgp.linalg._hierarchical import HierarchicalSolver
+from daskgp.linalg._tiled import TiledSolver
 from tests.gaussian.dense import DenseSolver
 
 matplotlib.use("agg")
@@ -63,13 +65,21 @@ def use_backend(request):
 any_backend = pytest.fixture(use_backend, params=BACKENDS, name="any_backend")
 
 
-@pytest.fixture(params=[*BACKENDS, "dense"])
+@pytest.fixture(params=[*BACKENDS, "dense", "hierarchical"])
 def any_factor(request, monkeypatch):
-    """Tiles on each backend, and then a dense SciPy factor in their place."""
-    if request.param != "dense":
+    """Tiles on each backend, and in their place a SciPy factor and a hierarchical one."""
+    if request.param in BACKENDS:
         yield from use_backend(request)
         return
-    monkeypatch.setattr("daskgp._fit.TiledSolver", DenseSolver)
+    if request.param == "hierarchical":
+        solver = HierarchicalSolver(TiledSolver(), is_forced=True)
+        monkeypatch.setattr("daskgp._fit.choose_solver", lambda *_: solver)
+        monkeypatch.setattr(
+            "daskgp.linalg._tree.LEAF", 16
+        )  # Few rows make many levels.
+        yield
+        return
+    monkeypatch.setattr("daskgp._fit.choose_solver", lambda *_: DenseSolver())
     before = DenseSolver.n_factorised
     yield
     assert DenseSolver.n_factorised > before

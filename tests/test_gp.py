@@ -152,7 +152,7 @@ def test_work_past_memory_and_disk_is_refused_before_it_starts():
     with pytest.raises(MemoryError, match="100,000,000 rows"):
         GP().fit(*sine()).fit(never, never[:, 0])
     with pytest.raises(MemoryError, match="5,000,000 rows"):
-        GP().fit(np.arange(5e6)[:, None], np.zeros(5_000_000))
+        GP(solver="dense").fit(np.arange(5e6)[:, None], np.zeros(5_000_000))
     with pytest.raises(MemoryError, match=r"1,000,000 queries.*return_std"):
         GP().fit(*sine()).predict(np.zeros((10**6, 1)), return_cov=True)
 

@@ -24,9 +24,11 @@ def _work(n: int) -> str:
     return f"An exact GP on {n:,} rows"
 
 
-def room_for_factors(n: int, count: int) -> AbstractContextManager[None]:
+def room_for_factors(
+    solver: Solver, n: int, count: int
+) -> AbstractContextManager[None]:
     """Return a block that has room for factors of n rows, or raise ``MemoryError``."""
-    return room_for(count * factor_bytes(n), n, _work(n), _REMEDY)
+    return room_for(count * solver.factor_bytes(n), n, _work(n), _REMEDY)
 
 
 def require_room(n: int, n_freed: int) -> None:
@@ -46,7 +48,7 @@ class FactorCache:
         factor: Factor | None = None,
         trend: TrendFactors | None = None,
     ) -> None:
-        self._matrix, self._covariance, self._solver = matrix, covariance, solver
+        self.matrix, self._covariance, self._solver = matrix, covariance, solver
         self._factor, self._trend = factor, trend
         self._lock = Lock()
 
@@ -62,7 +64,7 @@ class FactorCache:
         with self._lock:
             if (factor := self.held()) is None:
                 self.release()
-                with room_for_factors(len(self._matrix.X), 1):
+                with room_for_factors(self._solver, len(self.matrix.X), 1):
                     factor = self._factor = self._factorise_again()
             return factor
 
@@ -78,7 +80,7 @@ class FactorCache:
         if (factor := self.held()) and (factor := factor.extended(matrix)):
             return factor
         self.release()
-        with room_for_factors(len(matrix.X), 1):
+        with room_for_factors(self._solver, len(matrix.X), 1):
             return self._solver.factorise(matrix)
 
     def release(self) -> None:
@@ -89,7 +91,7 @@ class FactorCache:
         def attempt(jitter: float) -> Factor:
             return self._solver.factorise(K._replace(diagonal=K.diagonal + jitter))
 
-        K = self._matrix
+        K = self.matrix
         with suppress(np.linalg.LinAlgError):
             return attempt(0.0)
         # Other tiles round differently, which a nearly singular matrix may not survive.

@@ -21,6 +21,7 @@ from ..linalg._factor import Solver
 from .data import Data
 from .hyperparameters import Hyperparameters
 from .posterior import Posterior, condition, kernel_matrices
+from .skeletons import derivative_products, for_derivatives, with_derivatives
 from .spread import Spread
 
 _CURVATURE_TARGETS = 4  # Curvature only guides the search, so a few targets will do.
@@ -48,6 +49,11 @@ class Likelihood:
     def _points(self) -> Points:
         return Points(self.X)
 
+    @property
+    def most_block_rows(self) -> float:
+        """The rows in local blocks that would together cost as much as all the rows do."""
+        return self.solver.factor_bytes(len(self.data)) / (8 * len(self.data))
+
     def subset(self, rows: Array) -> Self:
         """Return the likelihood of some rows, few enough for one task to factorise."""
         data, solver = self.data.subset(rows), self.solver.for_subsets()
@@ -61,7 +67,10 @@ class Likelihood:
         covariance = hyperparameters.covariance
         if self.expects_gradients:
             covariance = covariance.with_cache(data.X, self._points)
-        factors = map(solver.factorise, kernel_matrices(data, covariance))
+        matrices = kernel_matrices(data, covariance)
+        if self.expects_gradients:
+            matrices = [with_derivatives(K, hyperparameters, solver) for K in matrices]
+        factors = map(solver.factorise, matrices)
         try:
             posterior = condition(data, hyperparameters, solver, factors)
             return Evaluation(posterior, covariance, self.n_probes)
@@ -104,8 +113,8 @@ class Evaluation:
             if self._spread:
                 term = partial(_contract_with_diagonal, term, U.shape[1])
                 U = np.hstack([U, self._spread.diagonal_derivatives()])
-            sums = cache.factor().contract_inverse(term, U, self.n_probes)
-            total += alpha.shape[1] * sums
+            factor = for_derivatives(cache, posterior)
+            total += alpha.shape[1] * factor.contract_inverse(term, U, self.n_probes)
         return total + self._spread.gradient() if self._spread else total
 
     def curvature(self) -> Array:
@@ -120,16 +129,19 @@ class Evaluation:
         for cache, targets in zip(posterior.factors, data.groups(), strict=True):
             alpha = posterior.alpha[:, targets]
             chosen = alpha[:, :: -(-alpha.shape[1] // _CURVATURE_TARGETS)]
-            products = partial(_derivative_products, self.covariance, data.X, chosen)
-            B = map_rows(
-                "derivatives", products, (), np.arange(len(data)), backend=backend
-            )
+            factor = for_derivatives(cache, posterior)
+            if (B := derivative_products(factor, self.covariance, chosen)) is None:
+                products = partial(
+                    _derivative_products, self.covariance, data.X, chosen
+                )
+                rows = np.arange(len(data))
+                B = map_rows("derivatives", products, (), rows, backend=backend)
             if self._spread:
                 derivatives = self._spread.diagonal_derivatives()
                 B += np.hstack([a[:, None] * derivatives for a in chosen.T])
             # BLAS's threads would go on spinning while the next graph runs.
             with nullcontext() if backend is INLINE else one_blas_thread():
-                V = cache.factor().whiten(B).reshape(-1, p)
+                V = factor.whiten(B).reshape(-1, p)
                 H += V.T @ V * (0.5 * alpha.shape[1] / chosen.shape[1])
         return H
 

@@ -57,7 +57,10 @@ class Posterior:
 def kernel_matrices(data: Data, covariance: Covariance) -> list[Matrix]:
     """Return ``K = k(X) + diag(noise)`` for each of ``data.groups()``."""
     diagonals = added_diagonal(data, covariance).T
-    return [Matrix(covariance.block, data.X, diagonal) for diagonal in diagonals]
+    return [
+        Matrix(covariance.block, data.X, diagonal, covariance.precision)
+        for diagonal in diagonals
+    ]
 
 
 def lazy_factors(

@@ -21,6 +21,7 @@ from ..linalg import _tiles as tiles
 from .factor_cache import FactorCache
 from .functionals import Value
 from .posterior import Posterior
+from .skeletons import cross_product
 from .trend import Trend
 
 _STORED_COLUMNS = 1024  # More are better solved in batches, on several threads.
@@ -146,6 +147,12 @@ class Prediction:
             )
         terms = functional, self._X, self._stored, self.posterior.data.trend
         expansion = _Expansion(shape, *terms, *coefficients)
+        if flops:
+            product = cross_product(
+                self.posterior, functional, queries, expansion.weights
+            )
+            if product is not None:
+                return expansion.completed(queries, product[:, None])
         return map_rows(
             "mean", expansion, shape, queries, backend=place(ROWS, flops), flops=flops
         )
@@ -175,9 +182,13 @@ class _Expansion:
             # NumPy's own BLAS would leave threads spinning that slow the next solve.
             blas.add_product(product, self.stored, self.weights)
             out[:, functional.informed] = product.reshape(m, -1, t)
-        if self.trend is not None and m:
-            out += functional.basis(self.trend, queries) @ self.beta
-        return (out * self.scale + self.constant).reshape(m, *self.shape)
+        return self.completed(queries, out)
+
+    def completed(self, queries: Array, out: Array) -> Array:
+        """Return the result, given its first term."""
+        if self.trend is not None and len(queries):
+            out += self.functional.basis(self.trend, queries) @ self.beta
+        return (out * self.scale + self.constant).reshape(len(queries), *self.shape)
 
 
 def _schur_diagonal(cache: FactorCache, functional: Value, queries: Array) -> Array:

@@ -113,10 +113,12 @@ def _local_climb(
     return optimise(objective, [start], space, _LEVEL_ITERATIONS, tol)
 
 
-def _depths(n: int) -> list[int]:
+def _depths(likelihood: Likelihood) -> list[int]:
     """Return each level's number of halvings, from the smallest blocks up."""
+    n = len(likelihood.X)
+    most = min(max(likelihood.most_block_rows, FIRST_ROWS), _MOST_ROWS)
     deepest = math.ceil(math.log2(n / FIRST_ROWS))
-    shallowest = max(math.ceil(math.log2(n / _MOST_ROWS)), 1 + (n > _HALVED_ROWS))
+    shallowest = max(math.ceil(math.log2(n / most)), 1 + (n > _HALVED_ROWS))
     if deepest < shallowest:
         return []
     return [deepest, *reversed(range(shallowest, deepest, 2))]
@@ -133,7 +135,7 @@ def promising(likelihood: Likelihood, thetas: list[Array], space: Space) -> list
         return thetas
 
     def value(theta: Array) -> float:
-        rows = blocks_under(likelihood, theta, _depths(n)[-1] + 1)
+        rows = blocks_under(likelihood, theta, _depths(likelihood)[-1] + 1)
         each = ParallelMap(place(STARTS, n), [*map(likelihood.subset, rows)])
         prior = space.log_prior(theta.copy()) if space.log_prior else 0.0
         return sum(each(_local_value, theta)) + prior
@@ -173,7 +175,7 @@ def climb_blocks(
     the levels get dearer. Data too small for a level gives the starts back.
     """
     n = len(likelihood.X)
-    for level, depth in enumerate(_depths(n)):
+    for level, depth in enumerate(_depths(likelihood)):
         rows = math.ceil(n / 2**depth)
         stage(f"Start: local blocks of {rows:,} rows")
         arguments = (

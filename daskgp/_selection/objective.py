@@ -74,6 +74,9 @@ class Likelihood(Protocol):
     @property
     def covariance(self) -> Covariance: ...
 
+    @property
+    def most_block_rows(self) -> float: ...
+
     def subset(self, rows: Array) -> Likelihood: ...
 
     def within(self, tol: float) -> Objective:

@@ -48,6 +48,7 @@ _syrk = _bind("blas", "syrk", 10)
 _trmm = _bind("blas", "trmm", 11)
 _trsm = _bind("blas", "trsm", 11)
 _trsv = _bind("blas", "trsv", 8)
+_getrf = _bind("lapack", "getrf", 6)
 _lauum = _bind("lapack", "lauum", 5)
 _potrf = _bind("lapack", "potrf", 5)
 _trtri = _bind("lapack", "trtri", 6)
@@ -210,6 +211,17 @@ def cholesky(A: Array) -> None:
     _lapack(_potrf, A)
     if not np.isfinite(A.diagonal()).all():  # OpenBLAS lets NaN through.
         raise np.linalg.LinAlgError("The matrix is not finite.")
+
+
+def lu(A: Array) -> Array:
+    """Overwrite a column-major A with L and U of ``A[order]``, and return that order."""
+    swaps, order = np.empty(min(A.shape), _Integer), list(range(len(A)))
+    _getrf[A.itemsize](
+        *map(_int, A.shape), *_matrix(A), swaps.ctypes.data, ctypes.byref(_Integer())
+    )
+    for i, j in enumerate(swaps.tolist()):
+        order[i], order[j - 1] = order[j - 1], order[i]
+    return np.array(order)
 
 
 def invert(L: Array) -> Array:

@@ -11,11 +11,17 @@ class Matrix(NamedTuple):
 
     ``block(P, Q)`` makes the entries between two runs of X's rows, as a new column-major
     array. ``block(P)`` makes the lower triangle of those within one run.
+
+    Only a hierarchical factor reads the rest. ``precision()`` weighs X's squared columns
+    in the distance between rows. ``nearby`` are blocks of other matrices, which its
+    skeletons must give as well.
     """
 
     block: Callable[..., Array]
     X: Array
     diagonal: Array
+    precision: Callable[[], Array | float] = float
+    nearby: tuple[Callable[..., Array], ...] = ()
 
 
 class Border(Protocol):
@@ -66,7 +72,7 @@ class Factor(Protocol):
         """Return A^-1 B, for a B with few columns."""
 
     def whiten(self, B: Array) -> Array:
-        """Return L^-1 B, for a B with few columns."""
+        """Return L^-1 B, for a B with few columns. Any root of A may stand for L."""
 
     def schur_diagonal(self, border: Border, queries: Any) -> Any:
         """Return the diagonal of C - B^T A^-1 B, in memory that does not grow with B."""
@@ -105,3 +111,6 @@ class Solver(Protocol):
 
     def for_subsets(self) -> Solver:
         """Return the solver for a small part of the rows, within one task."""
+
+    def factor_bytes(self, n: int) -> float:
+        """Return the room that a factor of n rows is expected to take."""

@@ -65,6 +65,9 @@ class TiledSolver:
     def for_subsets(self) -> TiledSolver:
         return TiledSolver()
 
+    def factor_bytes(self, n: int) -> float:
+        return factor_bytes(n)
+
 
 def _source(
     matrix: Matrix, graph: Graph, rows: list[slice], sent: Inputs

@@ -67,5 +67,8 @@ class DenseSolver:
         DenseSolver.n_factorised += 1
         return DenseFactor(matrix)
 
+    def factor_bytes(self, n):
+        return 8 * n * n
+
     def for_subsets(self):
         return self
