@@ -25,10 +25,13 @@ _ROWS_PER_START = 2048
 # Above this a step on two halves costs half of one on all the rows, and is not worth it.
 _HALVED_ROWS = 2500
 _LEVEL_ITERATIONS = 40
-_MOST_BLOCKS = 32  # Enough to place an optimum as well as the next level needs.
-# Nats, and nats a row, that a level may leave. The next level's optimum is further off.
+# So many blocks, with so many rows in all, place an optimum as well as the next level needs.
+_SAMPLE_BLOCKS = 16
+_SAMPLE_ROWS = 4096
 _TOL = 0.5
-_TOL_PER_ROW = 3e-4
+# Nats a row that the last level may leave. Its steps are dear, and its optimum is further
+# than this from that of all the rows. Cheap levels must follow a slow ridge to its end.
+_LAST_TOL = 3e-4
 _MARGIN = 0.01  # Nats a row by which an optimum may trail the best, and still go on.
 
 
@@ -84,10 +87,6 @@ def _local_block(block: Objective, theta: Array, is_inline: bool) -> Point | Non
     return Known(point.value, point.gradient(), point.curvature())
 
 
-def _tolerance(n: int) -> float:
-    return max(_TOL, _TOL_PER_ROW * n)
-
-
 def _local_climb(
     start: Array,
     likelihood: Likelihood,
@@ -95,14 +94,14 @@ def _local_climb(
     space: Space,
     metric: Array | None,
 ) -> list[Step]:
-    """Maximise the sum over blocks that are local under ``metric``, or else ``start``.
-
-    Climbs that share a metric share their blocks, so a sample of those can compare them.
-    """
+    """Maximise the sum over blocks that are local under ``metric``, or else ``start``."""
     rows = blocks_under(likelihood, start if metric is None else metric, depth)
-    stride = 1 if metric is None else max(len(rows) // _MOST_BLOCKS, 1)
-    tol = _tolerance(sum(map(len, rows[::stride])))
-    backend = place(STARTS, len(likelihood.X))
+    n = len(likelihood.X)
+    stride = _stride(n, depth)
+    tol = (
+        max(_TOL, _LAST_TOL * n / stride) if depth == _depths(likelihood)[-1] else _TOL
+    )
+    backend = place(STARTS, n)
     blocks = [likelihood.subset(own).within(tol) for own in rows[::stride]]
     each = ParallelMap(backend, blocks)
 
@@ -111,6 +110,11 @@ def _local_climb(
         return _Total(parts) if all(parts) else None
 
     return optimise(objective, [start], space, _LEVEL_ITERATIONS, tol)
+
+
+def _stride(n: int, depth: int) -> int:
+    """Return k, for a level that takes every kth block."""
+    return max(min(2**depth // _SAMPLE_BLOCKS, n // _SAMPLE_ROWS), 1)
 
 
 def _depths(likelihood: Likelihood) -> list[int]:
@@ -161,7 +165,7 @@ def _survivors(ends: list[Step], n: int, most: int) -> list[Array]:
     for end in sorted(ends, key=lambda step: -step.value):
         if kept and end.value < kept[0].value - _margin(n):
             break
-        if all(abs(end.value - other.value) > 2 * _tolerance(n) for other in kept):
+        if all(abs(end.value - other.value) > 2 * _TOL for other in kept):
             kept.append(end)
     return [end.theta for end in kept[:most]]
 
@@ -178,12 +182,9 @@ def climb_blocks(
     for level, depth in enumerate(_depths(likelihood)):
         rows = math.ceil(n / 2**depth)
         stage(f"Start: local blocks of {rows:,} rows")
-        arguments = (
-            likelihood,
-            depth,
-            space,
-            starts[0] if level == 0 or len(starts) == 1 else None,
-        )
+        # Sums over a sample can be compared only if it is the same sample.
+        is_shared = level == 0 or _stride(n, depth) > 1
+        arguments = likelihood, depth, space, starts[0] if is_shared else None
         if len(starts) > 1 and n <= _ROWS_PER_START * len(starts):
             climbs = ParallelMap(place(STARTS, n), starts)(_local_climb, *arguments)
         else:

@@ -247,7 +247,8 @@ def ascend(
             break
         if last is not None:
             s, y = theta - last[0], last[1] - g
-            pairs = [*pairs, (s, y)][-_MEMORY:] if s @ H @ s < _FAR else []
+            is_near = s @ H @ s < _FAR or _is_short(H, s)
+            pairs = [*pairs, (s, y)][-_MEMORY:] if is_near else []
         last, B = (theta, g), _corrected(H, pairs)
         trial, expected, d = _propose(B, g, theta, space, powers, radius)
         # It may be only the box, or an old correction, that promises so little.
