@@ -2,13 +2,18 @@
 
 import warnings
 
+from dask.system import CPU_COUNT
+from sklearn.base import clone
 from sklearn.gaussian_process import GaussianProcessRegressor
 
 from daskgp import DistributedExactGPRegressor
 
-from ..harness import best_time
+from ..harness import PeakMemory, best_time
 from ..harness.data import in_raw_units, standardise
+from ..harness.workers import running
 from ._peers import sklearn_kernel
+
+_WARM_ROWS = 2700  # Enough to load every compiled loop, at any workers too.
 
 
 def _sklearn_style(model, X, y, repeats):
@@ -38,11 +43,17 @@ def fit_daskgp(X, y, X_test, repeats=1, **parameters):
     return row | {"mean": list(mean), "std": list(std)}
 
 
-def one_evaluation(X, y):
-    """Time daskgp's likelihood and gradient on all the rows."""
-    model = DistributedExactGPRegressor(optimizer=None).fit(X, y)
-    theta = model.kernel_.theta
-    return {"seconds": best_time(lambda: model.log_marginal_likelihood(theta, True), 1)}
+def fit_like_peers(X, y, X_test, place="threads"):
+    """Fit daskgp as the peers are fitted, and give its peak memory in this process."""
+    model = DistributedExactGPRegressor(sklearn_kernel(X.shape[1]))
+    warnings.simplefilter("ignore")
+    with running(place, CPU_COUNT):
+        model.fit(standardise(X[:_WARM_ROWS]), standardise(y[:_WARM_ROWS]))
+        model = clone(model)
+        with PeakMemory() as peak:
+            row = _sklearn_style(model, standardise(X), standardise(y), 1)
+        predicted = model.predict(standardise(X_test, X), return_std=True)
+    return row | {"bytes": peak.bytes} | in_raw_units(y, *predicted)
 
 
 def sharing(model):

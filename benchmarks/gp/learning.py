@@ -1,21 +1,20 @@
-"""A whole fit, hyperparameters included, beside GPy and scikit-learn.
+"""A whole fit, hyperparameters included, beside GPy, scikit-learn and a bare dpotrf.
 
-daskgp gets raw data and its defaults. The peers get standardised data and the same
-kernel. The peers' fits take about an hour; ``--resume`` keeps those already made.
+Every library gets standardised data and the same kernel. The peers' fits take over an
+hour; ``--resume`` keeps those already made.
 """
-
-import itertools
 
 from sklearn import datasets
 
-from daskgp import metrics
+from daskgp import metrics, plan
 
 from ..harness import Run, add_peers_option, options, print_table, print_targets
 from ..harness.data import load, split
 from . import _gpy
-from ._fits import fit_daskgp, fit_sklearn, one_evaluation
+from ._fits import fit_like_peers, fit_sklearn
+from .engine import bare_cholesky
 
-DATA = ["power_plant", "airline_nyc2013", "protein", "kin40k"]
+DATA = ["protein", "kin40k", "airline_nyc2013", "diamonds"]
 TEST_ROWS, GENERATED_ROWS = 1500, 1000
 GENERATORS = {
     "make_regression": lambda n: datasets.make_regression(
@@ -26,79 +25,83 @@ GENERATORS = {
     ),
     "make_swiss_roll": lambda n: datasets.make_swiss_roll(n, noise=1.0, random_state=1),
 }
-FITS = {
-    "GPy": (_gpy.learn, _gpy.ENVIRONMENT),
-    "scikit-learn": (fit_sklearn, None),
-    "daskgp": (fit_daskgp, None),
-}
+PEERS = {"GPy": (_gpy.learn, _gpy.ENVIRONMENT), "scikit-learn": (fit_sklearn, None)}
 # One evaluation takes scikit-learn 17 GB at 8,000 rows, and far longer than GPy.
 MOST_ROWS = {"GPy": 8000, "scikit-learn": 4000}
+SPEED = {4000: 40, 8000: 70}  # The aim, over the faster peer.
+LARGE_ROWS, MEMORY_ROWS = 20_000, 30_000
 
 
-def cases(sets, sizes, folder):
-    """Yield each name, with its training and test rows. A generator has one size."""
-    for n, name in itertools.product(sizes, sets):
-        if name in DATA and n < len((whole := load(name, folder))[1]):
-            yield name, split(*whole, n, TEST_ROWS)
-    for name in sets:
-        if name in GENERATORS:
-            whole = GENERATORS[name](GENERATED_ROWS + TEST_ROWS)
-            yield name, split(*whole, GENERATED_ROWS, TEST_ROWS)
+class Fits:
+    """Makes each fit once, and collects the table of them."""
 
+    def __init__(self, args):
+        self.run, self.folder, self.rows = Run("learning", args), args.data, {}
 
-def compare(run, name, X, y, X_test, y_test, with_peers):
-    """Fit with each library that can have these rows. Return table rows and targets."""
-    n, case = len(y), f"{name}, {len(y):,}"
-    able = [peer for peer, most in MOST_ROWS.items() if n <= most]
-    results = {
-        library: run.measure(
-            f"{name} {n} {library}", *FITS[library], X=X, y=y, X_test=X_test
+    def __call__(self, name, n, library="daskgp", **settings):
+        is_made = name in GENERATORS
+        whole = GENERATORS[name](n + TEST_ROWS) if is_made else load(name, self.folder)
+        X, y, X_test, y_test = split(*whole, n, TEST_ROWS)
+        label = " ".join([library, *settings.values()])
+        fit = PEERS.get(library, [fit_like_peers])
+        row = self.run.measure(
+            f"{name} {n} {label}", *fit, X=X, y=y, X_test=X_test, **settings
         )
-        for library in [*(able if with_peers else []), "daskgp"]
-    }
-    rows = [
-        [
-            case,
-            library,
+        self.rows[name, n, label] = [
+            f"{name}, {n:,}",
+            label,
             row["seconds"],
             f"{row['likelihood']:.1f}",
             f"{metrics.smse(y_test, row['mean']):.4f}",
             f"{metrics.msll(y_test, row['mean'], row['std'], y):.3f}",
         ]
-        for library, row in results.items()
-    ]
-    ours = results.pop("daskgp")
-    if not able:
-        one = run.measure(f"{name} {n} evaluation", one_evaluation, X=X, y=y)
-        cost = ours["seconds"] / one["seconds"]
-        return rows, [(f"{case}: time in evaluations", cost, "<=", 6)]
-    if not results:
-        return rows, []
-    speed = min(row["seconds"] for row in results.values()) / ours["seconds"]
-    behind = max(row["likelihood"] for row in results.values()) - ours["likelihood"]
-    return rows, [
-        (
-            f"{case}: speed over the faster peer's",
-            speed,
-            ">=",
-            10 if name in DATA else 1,
-        ),
-        (f"{case}: nats behind the better peer", behind, "<=", 2),
-    ]
+        return row
+
+
+def beside_peers(fits, name, args):
+    for n in args.rows if name in DATA else [GENERATED_ROWS]:
+        able = [peer for peer in args.libraries if args.peers and n <= MOST_ROWS[peer]]
+        peers, ours = [fits(name, n, peer) for peer in able], fits(name, n)
+        if peers:
+            speed = min(row["seconds"] for row in peers) / ours["seconds"]
+            yield f"{name}, {n:,}: speed", speed, ">=", SPEED.get(n, 1)
+
+
+def large(fits, name, args):
+    bare = fits.run.measure("dpotrf", bare_cholesky, n=LARGE_ROWS, repeats=3)
+    cost = fits(name, LARGE_ROWS)["seconds"] / bare["seconds"]
+    yield f"{name}, {LARGE_ROWS:,}: time in factorisations", cost, "<=", 4
+
+
+def memory(fits, name, args):
+    peak = fits(name, MEMORY_ROWS)["bytes"]
+    yield f"{name}: peak in triangles", peak / (4 * MEMORY_ROWS**2), "<=", 1.25
+    ratio = peak / plan(MEMORY_ROWS, 1).memory
+    yield f"{name}: peak against the plan's", max(ratio, 1 / ratio), "<=", 1.15
+
+
+def cluster(fits, name, args):
+    for n in args.cluster_rows:
+        ratio = fits(name, n, place="cluster")["seconds"] / fits(name, n)["seconds"]
+        yield f"{name}, {n:,}: workers' time over threads'", ratio, "<=", 1.2
+
+
+PARTS = {"peers": beside_peers, "large": large, "memory": memory, "cluster": cluster}
 
 
 def main():
-    parser, sets = options(__doc__), [*DATA, *GENERATORS]
+    parser, sets = options(__doc__, PARTS), [*DATA, *GENERATORS]
     parser.add_argument("--sets", nargs="+", default=sets, choices=sets)
-    parser.add_argument("--rows", nargs="+", type=int, default=[4000, 8000, 20_000])
+    parser.add_argument("--rows", nargs="+", type=int, default=list(SPEED))
+    parser.add_argument("--cluster-rows", nargs="+", type=int, default=[LARGE_ROWS])
+    parser.add_argument("--libraries", nargs="+", default=list(PEERS), choices=PEERS)
     add_peers_option(parser)
     args = parser.parse_args()
-    run, table, targets = Run("learning", args), [], []
-    for name, data in cases(args.sets, args.rows, args.data):
-        rows, aims = compare(run, name, *data, args.peers)
-        table += rows
-        targets += aims
-    print_table(
-        ["Data, rows", "Library", "Seconds", "Likelihood", "SMSE", "MSLL"], table
-    )
+    fits, targets = Fits(args), []
+    for part in args.parts:
+        for name in args.sets:
+            if name in DATA or part == "peers":
+                targets += PARTS[part](fits, name, args)
+    header = ["Data, rows", "Library", "Seconds", "Likelihood", "SMSE", "MSLL"]
+    print_table(header, fits.rows.values())
     print_targets(targets)

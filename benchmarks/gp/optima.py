@@ -59,7 +59,9 @@ def random_start(r, problem, kernel, spacing, extent):
 
 def best_of_restarts(r, problem, count):
     spacing, extent = spacing_and_extent(problem.X)
-    bounds = np.column_stack([1e-3 * spacing, 1e5 * (problem.X.std(axis=0) + spacing)])
+    # The default kernel's upper bounds. A nearly linear target gains from any wider ones.
+    upper = 1e5 * np.where((std := problem.X.std(axis=0)) > 0, std, spacing)
+    bounds = np.column_stack([1e-3 * spacing, upper])
     kernel = problem.kernel or AutoMatern(1.0, extent, 0.1, length_scale_bounds=bounds)
     ends = []
     for _ in range(count):

@@ -1,13 +1,15 @@
 """Real data sets, and seeded splits of them."""
 
 import numpy as np
+import pandas as pd
 
 from .sources import locate
 
 
 def load(name, folder):
-    """Return the raw features and target of a data set."""
-    table = np.loadtxt(locate(f"{name}.csv.gz", folder), delimiter=",", skiprows=1)
+    """Return the raw numeric features and the target of a data set."""
+    frame = pd.read_csv(locate(f"{name}.csv.gz", folder)).select_dtypes("number")
+    table = frame.to_numpy(float, copy=True)
     return table[:, :-1], table[:, -1]
 
 
