@@ -75,54 +75,85 @@ class Metric(NamedTuple):
 
 
 @numba.njit(inline="always")
-def _from(a: float, f: int, metric: Metric) -> tuple[float, float, float]:
-    """Return where a is, and its squared distances from there and from a gap."""
-    centre, lift = metric.centre[f], metric.apart[f]
+def _square(a: float, b: float, limit: float) -> float:
+    """(a - b)^2, or 1 beyond a limit, which is 0 for levels and infinity for numbers."""
+    square = (a - b) * (a - b)
+    return 1.0 if square > limit else square
+
+
+@numba.njit(inline="always")
+def _place(a: float, limit: float, centre: float, apart: float) -> tuple[float, ...]:
+    """Return where a is, its squared distance from there, and that from a gap."""
+    lift = apart if limit else 0.0
     if a != a:
-        return centre, lift, lift
-    return a, 0.0, 1.0 if metric.is_category[f] else (a - centre) ** 2 + lift
+        return centre, lift, apart
+    return a, 0.0, _square(a, centre, limit) + lift
 
 
-@numba.njit(inline="always")
-def _between_levels(a: float, b: float, to_gap: float) -> float:
-    return to_gap if b != b else 0.0 if a == b else 1.0
-
-
-@numba.njit(inline="always")
-def _between_numbers(a: float, b: float, lift: float, to_gap: float) -> float:
-    return to_gap if b != b else (a - b) * (a - b) + lift
+@compiled()
+def _complete_first(A: Array, Bt: Array) -> tuple[Array, int]:
+    """Order the features so that the first few have no gaps, and come in threes."""
+    gaps = np.zeros(len(Bt), np.int64)
+    for f in range(len(Bt)):
+        count = 0
+        for j in range(Bt.shape[1]):
+            count += Bt[f, j] != Bt[f, j]
+        for i in range(len(A)):
+            count += A[i, f] != A[i, f]
+        gaps[f] = count
+    complete = np.flatnonzero(gaps == 0)
+    return np.append(complete, np.flatnonzero(gaps)), len(complete) // 3 * 3
 
 
 @compiled()
 def mixed_distances(A: Array, Bt: Array, w: Array, metric: Metric, out: Array) -> None:
     """As ``_loops.squared_distances``, in a metric."""
-    d, n = Bt.shape
+    (order, n_complete), n = _complete_first(A, Bt), Bt.shape[1]
+    is_category, centre, apart = metric
+    limit = np.where(is_category, 0.0, np.inf)
     for i in range(len(A)):
-        row = out[i]
         for j in range(n):
-            row[j] = 0.0
-        for f in range(d):
-            (a, lift, to_gap), b, weight = _from(A[i, f], f, metric), Bt[f], w[f]
-            if metric.is_category[f]:
-                for j in range(n):
-                    row[j] += weight * _between_levels(a, b[j], to_gap)
-            else:
-                for j in range(n):
-                    row[j] += weight * _between_numbers(a, b[j], lift, to_gap)
+            out[i, j] = 0.0
+        for k in range(0, n_complete, 3):
+            f, g, h = order[k], order[k + 1], order[k + 2]
+            a0, a1, a2, w0, w1, w2 = A[i, f], A[i, g], A[i, h], w[f], w[g], w[h]
+            l0, l1, l2 = limit[f], limit[g], limit[h]
+            for j in range(n):
+                out[i, j] += (
+                    w0 * _square(a0, Bt[f, j], l0)
+                    + w1 * _square(a1, Bt[g, j], l1)
+                    + w2 * _square(a2, Bt[h, j], l2)
+                )
+        for k in range(n_complete, len(order)):
+            f = order[k]
+            w0, l0 = w[f], limit[f]
+            a, lift, to_gap = _place(A[i, f], l0, centre[f], apart[f])
+            for j in range(n):
+                b = Bt[f, j]
+                out[i, j] += w0 * (to_gap if b != b else _square(a, b, l0) + lift)
 
 
 @compiled(reorder_sums=True)
 def mixed_sums(A: Array, Bt: Array, metric: Metric, S: Array, out: Array) -> None:
     """out[i, f] = sum_j S[i, j] (the squared distance from A[i, f] to Bt[f, j])."""
-    d, n = Bt.shape
+    (order, n_complete), n = _complete_first(A, Bt), Bt.shape[1]
+    is_category, centre, apart = metric
+    limit = np.where(is_category, 0.0, np.inf)
     for i in range(len(A)):
-        slopes = S[i]
-        for f in range(d):
-            (a, lift, to_gap), b, total = _from(A[i, f], f, metric), Bt[f], 0.0
-            if metric.is_category[f]:
-                for j in range(n):
-                    total += slopes[j] * _between_levels(a, b[j], to_gap)
-            else:
-                for j in range(n):
-                    total += slopes[j] * _between_numbers(a, b[j], lift, to_gap)
-            out[i, f] = total
+        for k in range(0, n_complete, 3):
+            f, g, h = order[k], order[k + 1], order[k + 2]
+            a0, a1, a2, t0, t1, t2 = A[i, f], A[i, g], A[i, h], 0.0, 0.0, 0.0
+            l0, l1, l2 = limit[f], limit[g], limit[h]
+            for j in range(n):
+                t0 += S[i, j] * _square(a0, Bt[f, j], l0)
+                t1 += S[i, j] * _square(a1, Bt[g, j], l1)
+                t2 += S[i, j] * _square(a2, Bt[h, j], l2)
+            out[i, f], out[i, g], out[i, h] = t0, t1, t2
+        for k in range(n_complete, len(order)):
+            f = order[k]
+            t0, l0 = 0.0, limit[f]
+            a, lift, to_gap = _place(A[i, f], l0, centre[f], apart[f])
+            for j in range(n):
+                b = Bt[f, j]
+                t0 += S[i, j] * (to_gap if b != b else _square(a, b, l0) + lift)
+            out[i, f] = t0
