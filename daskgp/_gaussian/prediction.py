@@ -8,7 +8,7 @@ queries, the mean is ``B^T alpha`` and the covariance ``C - B^T K^-1 B``. A tren
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -136,7 +136,17 @@ class Prediction:
             return None
         trend = cache.trend(basis)
         shape = self.functional.size, trend.G.shape[1]
-        return self._expand(shape, -trend.G, trend.C, 1.0, 0.0)
+        R = self._expand(shape, -trend.G, trend.C, 1.0, 0.0)
+        linear, queries = self.posterior.data.trend, self.queries
+        if not (linear and linear.kind == "linear") or (
+            isinstance(queries, np.ndarray) and not linear.unknowns(queries).any()
+        ):
+            return R
+        # The trend gives an unknown feature its average effect, so its spread is error.
+        stds = linear.effect_stds(basis.H, cast(Array, self.posterior.beta))
+        spread = partial(_spread, linear, np.outer(self.functional.offset(), stds))
+        shape = self.functional.size, len(stds)
+        return np.concatenate([R, map_rows("unknown", spread, shape, queries)], axis=2)
 
     def _expand(self, shape: tuple[int, ...], *coefficients: Any) -> Any:
         """Return the ``_Expansion`` with these coefficients, at the queries."""
@@ -193,6 +203,10 @@ class _Expansion:
 
 def _schur_diagonal(cache: FactorCache, functional: Value, queries: Array) -> Array:
     return cache.factor().schur_diagonal(functional, queries)
+
+
+def _spread(trend: Trend, stds: Array, queries: Array) -> Array:
+    return trend.unknowns(queries)[:, None] * stds
 
 
 def _stacked(parts: Sequence[Any]) -> Any:

@@ -80,6 +80,19 @@ class Trend:
             columns.append((self(above) - self(below)) / (above - below)[:, [f]])
         return is_known * np.stack(columns, axis=1)
 
+    def effect_stds(self, H: Array, beta: Array) -> Array:
+        """Return the std, over the rows of H, of each feature's part in a linear trend."""
+        owners = self.design.owners() if self.design else np.arange(len(self.std))
+        stds = np.zeros(len(self.design.starts if self.design else self.std))
+        for f in np.unique(owners):
+            own = 1 + np.flatnonzero(owners == f)
+            stds[f] = np.sqrt((H[:, own] @ beta[own]).var(axis=0).mean())
+        return stds
+
+    def unknowns(self, X: Array) -> Array:
+        """Say which entries of X are new levels, or gaps where training had none."""
+        return self.design.unknowns(X) if self.design else np.isnan(X)
+
     def from_zero(self, coefficients: Array) -> Array:
         """Return coefficients with a linear trend's intercept moved to X = 0."""
         if self.kind != "linear":

@@ -95,6 +95,16 @@ class Design:
         is_own = self.starts[:, None] == self.kept()
         return 1.0 * (is_own & (self.is_used & (self.n_levels == 0))[:, None])
 
+    def owners(self) -> Array:
+        """Return the feature that each contrast comes from."""
+        return self.starts.searchsorted(self.kept(), side="right") - 1
+
+    def unknowns(self, X: Array) -> Array:
+        """Say which entries of X are new levels, or gaps that have no column."""
+        return (np.isnan(X) & ~self.has_gaps) | (
+            (self.n_levels > 0) & (self.n_levels <= X)
+        )
+
     def kept(self) -> Array:
         """Return the columns, less the first level of each category that training had."""
         firsts = [

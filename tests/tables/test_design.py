@@ -5,7 +5,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.gaussian_process.kernels import WhiteKernel
+from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
 
@@ -63,6 +63,19 @@ def test_gaps_among_numbers_take_the_training_mean(form):
     close(model.partial_fit(form(gappy), y).coef_, twin.coef_)
     expected = least_squares(SimpleImputer(add_indicator=True).fit_transform(gappy), y)
     close(sgd().fit(form(gappy), y).predict(gappy), expected, 1e-5)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, dd.from_pandas], ids=["pandas", "Dask"])
+def test_what_a_trend_does_not_know_adds_its_spread_to_the_band(form):
+    frame = FRAME.dropna()[["x", "town"]]
+    effects = 3 * frame["x"], frame["town"].map({"a": 0.0, "b": 1.0, "c": 5.0})
+    model = GP(RBF() * WhiteKernel(1e-10), optimizer=None, trend="linear")
+    new = pd.DataFrame({"x": [np.nan, 0, 0], "town": ["a", "Oz", "a"]})
+    std = model.fit(frame, sum(effects)).predict(form(new), return_std=True)[1]
+    close(np.asarray(std), [*map(np.std, effects), 0], 1e-4)
+    model.fit(frame[["x"]], effects[0])
+    covariance = model.predict(form(new[["x"]]), return_cov=True)[1]
+    close(np.diag(np.asarray(covariance)), [np.var(effects[0]), 0, 0], 1e-4)
 
 
 def test_a_trend_takes_names_and_is_least_squares_under_white_noise():
