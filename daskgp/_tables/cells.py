@@ -43,11 +43,14 @@ class Typed(NamedTuple):
         known = self.values[np.isfinite(self.values)]
         counts: Counter[Any] = Counter({None: len(self.values) - len(known)})
         if len(known):
-            least = known.min()
-            for value, count in (
-                (least, 0),
-                (least + (known - least).mean(), len(known)),
-            ):
+            # Times are summed as floats, since their integers would overflow.
+            kind = known.dtype.kind
+            numbers = (
+                known if kind == "f" else known.astype(f"{kind}8[us]").astype(float)
+            )
+            ends = np.array([numbers.min(), numbers.mean()])
+            ends = ends if kind == "f" else ends.astype(np.int64).astype(f"{kind}8[us]")
+            for value, count in zip(ends, (0, len(known)), strict=True):
                 read: Any = meaning(value)
                 counts[read.replace(tzinfo=UTC) if self.is_zoned else read] += count
         return Survey(counts)

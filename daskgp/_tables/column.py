@@ -105,9 +105,11 @@ class Column:
             case "m", "duration":
                 return values / np.timedelta64(1, "D")
             case "M", "date" if cells.is_zoned == self.is_zoned:
-                return (values - np.datetime64(self.origin, "D")) / np.timedelta64(
-                    1, "D"
-                )
+                # Nanoseconds would overflow in a span of three centuries.
+                days, day = values.astype("M8[D]"), np.timedelta64(1, "D")
+                return (days - np.datetime64(self.origin, "D")) / day + (
+                    values - days
+                ) / day
         distinct, codes = np.unique(values, return_inverse=True)
         read: list[Any] = [*map(meaning, distinct)]
         if cells.is_zoned:
@@ -118,6 +120,8 @@ class Column:
         """Return one cell's number, or NaN for a gap."""
         if self.levels:
             return self._code(value)
+        if self.kind == "number" and isinstance(value, float | int | np.int64):
+            return float(value)  # As below, but sooner.
         if self.kind == "ignored":
             return 0.0
         match meaning(value):

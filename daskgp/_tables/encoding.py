@@ -26,6 +26,11 @@ def _survey(X: Any) -> Surveys:
     return [(i, Typed(column).survey()) for i, column in enumerate(rows.T)]
 
 
+def _pandas_rows(X: Any) -> list[list[Any]]:
+    # A wide frame gives a row in a quarter of the time that it takes to become an array.
+    return [X.iloc[0].tolist()] if len(X) == 1 else X.to_numpy(object).tolist()
+
+
 def surveyed(X: Any) -> Surveys:
     """Return each column's name and survey. A Dask collection takes one pass."""
     if not is_lazy(X):
@@ -68,7 +73,7 @@ class Encoding:
         frame = X if is_pandas(X) else as_frame(X)
         X = X if is_pandas(X) else frame.to_native()  # Collected, if it was a plan.
         if 0 < len(frame) <= _FEW_ROWS:
-            cells = frame.to_numpy(object).tolist() if is_pandas(X) else frame.rows()
+            cells = _pandas_rows(X) if is_pandas(X) else frame.rows()
             rows = np.array(
                 [[*map(Column.number, self.columns, r, strict=True)] for r in cells]
             )

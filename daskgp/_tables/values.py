@@ -1,6 +1,7 @@
 """What one cell of a table means: a number, a time, a label or nothing."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -47,7 +48,8 @@ _SURELY = re.compile(rf"{_AMOUNT}|{_DAY}(\W*[\st].*)?|{_CLOCK}", re.IGNORECASE)
 # These are often levels, such as "4wd" and "2020Q1", unless there are many of them.
 _PERHAPS = re.compile(
     rf"{_AMOUNT}[^\W\d]{{1,8}}(/\w+)?\W*|{_CURRENCY}{_AMOUNT}|\d{{4}}\W?[qw]\d\d?"
-    r"|-?p(t?[\d.]+[wdhms])+",
+    r"|\d\d?\W+[^\W\d]{3,}\W+\d{4}|\d{4}[\u5e74\ub144].*"  # Dates in other languages.
+    r"|-?p(t?[\d.]+[wdhms])+|(\d+\s?([dhms'\"]|min|ft|in)\s?){2,}",
     re.IGNORECASE,
 )
 _FEW_LEVELS = 20
@@ -99,7 +101,7 @@ def label(value: Any) -> str | None:
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
     if isinstance(value, str):
-        return value.strip() or None
+        return unicodedata.normalize("NFC", value.strip()) or None
     if is_missing(value):
         return None
     is_whole = isinstance(value, float | np.floating) and value.is_integer()
@@ -110,6 +112,10 @@ def spells_quantities(meanings: Collection[Meaning]) -> bool:
     """Say whether a column's distinct values are mostly numbers or times, read or not."""
     texts = [m for m in meanings if isinstance(m, str)]
     doubtful = [text for text in texts if not _SURELY.fullmatch(text)]
-    if len(meanings) <= _FEW_LEVELS:  # Such as "1", "2" and "3+".
+    are_codes = all(
+        isinstance(m, str) or (isinstance(m, float) and m.is_integer())
+        for m in meanings
+    )
+    if len(meanings) <= _FEW_LEVELS and are_codes:  # Such as "1", "2" and "3+".
         return not doubtful and not any(re.search(r"[<>+]", text) for text in texts)
     return 2 * sum(not _PERHAPS.fullmatch(text) for text in doubtful) < len(meanings)

@@ -93,6 +93,7 @@ DAYS = [0.25, np.nan, 31.75]
 READINGS = {
     "seconds": (TIMES.dt.as_unit("s"), DAYS),
     "nanoseconds": (TIMES.dt.as_unit("ns"), DAYS),
+    "centuries": (np.array(["1700-01-01", "2100-01-01"], "M8[ns]"), [0, 146097]),
     "zoned": (TIMES.dt.tz_localize("UTC").dt.tz_convert("Europe/Paris"), DAYS),
     "objects": (TIMES.astype(object), DAYS),
     "dates": (TIMES.dt.date, [0, np.nan, 31]),
@@ -107,6 +108,7 @@ READINGS = {
     "numbers and text": ([1, "2", None], [1, 2, np.nan]),
     "truths": ([True, None, "False"], [1, np.nan, 0]),
     "levels": (["b", "None", " b ", "", "a"], [2, 0, 2, np.nan, 1]),
+    "accents": (["caf\xe9", "cafe\u0301"], [0, 0]),
     "levels like numbers": (["1", "2", "3+"], [0, 1, 2]),
     "ranges": (["18-24", "25-34", "4wd"], [0, 1, 2]),
     "numbers as levels": (pd.Categorical([7, 2, None]), [1, 0, np.nan]),
@@ -126,7 +128,7 @@ def test_a_column_is_read_rightly(case):
     [
         *("{},5", "1,{}00.5", "${}", "{} %", "({})", "{} kg", "EUR {}", "1 00{}"),
         *("{}/02/2024", "1.2.20{}", "Jan {}, 2020", "{}-Jan-20", "1/2/20{} 3:00 PM"),
-        *("{} days 04:00:00", "20{}Q1", "P{}D"),
+        *("{} days 04:00:00", "20{}Q1", "P{}D", "{}. Oktober 2020", "1h {}m"),
     ],
 )
 def test_numbers_and_dates_that_cannot_be_read_are_refused_by_name(spelling):
@@ -136,9 +138,10 @@ def test_numbers_and_dates_that_cannot_be_read_are_refused_by_name(spelling):
     assert len(set(encoded(pd.Categorical(column * 2)))) == len(column)
 
 
-def test_one_stray_word_among_numbers_is_shown():
+@pytest.mark.parametrize("numbers", [range(30), [1.5, 2, 3]])
+def test_one_stray_word_among_numbers_is_shown(numbers):
     with pytest.raises(ValueError, match=r"Column 'a' of X .* 'broken'"):
-        encoded([*map(str, range(30)), "broken"])
+        encoded([*map(str, numbers), "broken"])
 
 
 def test_a_level_is_the_same_as_an_integer_and_as_a_float():
