@@ -1,6 +1,6 @@
 """A posterior as the estimator's fitted attributes and saved state, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -11,7 +11,7 @@ from ._gaussian.data import Data, Repeats
 from ._gaussian.hyperparameters import Hyperparameters
 from ._gaussian.posterior import Posterior, lazy_factors
 from ._gaussian.trend import Basis, Trend
-from ._tables import Design
+from ._tables import Column, Design
 from .kernels._covariance import Covariance
 from .kernels._metric import Metric
 from .linalg._bordered import BorderedFactor
@@ -58,6 +58,18 @@ def trend_coef_std(posterior: Posterior) -> Array:
     roots = [data.trend.from_zero(f.trend(data.basis).C) for f in posterior.factors]
     std = np.linalg.norm(roots, axis=2).T * data.y_scale
     return std[:, 0] if data.is_flat else std
+
+
+def trend_names(posterior: Posterior, columns: Sequence[Column]) -> list[str]:
+    """Return what each of the trend's coefficients is for."""
+    trend, basis = posterior.data.trend, posterior.data.basis
+    if not (trend and basis):
+        raise AttributeError("Only a model with a trend has trend_names_.")
+    if callable(trend.kind):
+        return [f"basis {i}" for i in range(basis.H.shape[1])]
+    if design := trend.design:
+        return ["intercept", *(design.names[j] for j in design.kept())]
+    return ["intercept", *(c.title for c in columns if trend.kind == "linear")]
 
 
 def essentials(posterior: Posterior) -> dict[str, Any]:

@@ -1,8 +1,7 @@
 """The exact GP estimator: parameters, validation and fitted attributes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
-from functools import partial
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -14,12 +13,13 @@ from sklearn.gaussian_process.kernels import RBF, Kernel
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 
-from . import _attributes, _fit
+from . import _attributes, _features, _fit
 from ._common import inputs
 from ._common.known_noise import noisy_covariance, noisy_std
 from ._common.rules import COUNT
 from ._common.state import SavedState
 from ._common.typing import Array
+from ._features import covariance_for
 from ._gaussian.data import ALPHA_PER_ROW
 from ._gaussian.factor_cache import room_for_factors
 from ._gaussian.functionals import Components, Slopes, Value
@@ -32,10 +32,8 @@ from ._plan import check_size
 from ._runtime import reporting, stage
 from ._selection.subsets import Subsets
 from ._settings import Settings, check_for_prior
-from ._tables import Column, Encoding, as_rows, surveyed
+from ._tables import Encoding
 from .kernels._columns import in_days, in_units
-from .kernels._covariance import Covariance
-from .kernels._scales import has_gaps, is_vectors
 from .kernels._translate import additive_terms
 
 _PARAMETERS = [field.name for field in fields(Settings)]
@@ -204,11 +202,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         if alpha is not settings.alpha:
             settings = replace(settings, alpha=alpha)
         check_size(X, n_freed, self.solver)  # Dask may only now have counted the rows.
-        vectors = self.kernel is None or self.kernel.requires_vector_input
-        encoding = None
-        if (vectors or settings.has_linear_trend) and Encoding.is_needed(X):
-            encoding, vectors = Encoding.of(surveyed(X)), True
-        rows = as_rows(X, encoding) if vectors else inputs.as_features(X, vectors=False)
+        rows, encoding = _features.training_rows(X, settings)
         y = inputs.as_targets(y, len(rows))
         if not (weights := inputs.as_weights(sample_weight, len(rows))).any():
             raise ValueError(inputs.NO_WEIGHT)
@@ -219,7 +213,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         features = inputs.feature_attributes(X) if rows.ndim > 1 else {}
         if self.copy_X_train:
             rows, y = rows.copy(), y.copy()
-        columns = _columns(encoding, features)
+        features["_encoding"] = encoding
+        columns = _features.columns(features)
         warm = self.kernel_ if self.warm_start and previous else None
         with reporting(self.verbose):
             fit = _fit.fit(
@@ -227,7 +222,6 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             )
         search = {
             "kernel_": fit.posterior.hyperparameters.to_kernel(),
-            "_encoding": encoding,
             "n_iter_": fit.n_iter,
             "history_": fit.history,
         }
@@ -291,7 +285,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             X, noise_variance = inputs.paired(X, noise_variance=noise_variance)
         queries = self._queries(X)
         posterior = self._posterior_or_prior(queries)
-        value = Value(_covariance(posterior, queries), include_noise)
+        value = Value(covariance_for(posterior, queries), include_noise)
         made = self._predict(posterior, value, queries, return_std, return_cov)
         widen = noisy_std if return_std else noisy_covariance
         return (made[0], widen(made[1], noise_variance)) if is_noisy else made
@@ -308,7 +302,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         COUNT.check(n_samples, "n_samples")
         queries, random = self._queries(X), check_random_state(random_state)
         posterior = self._posterior_or_prior(queries)
-        value = Value(_covariance(posterior, queries), include_noise)
+        value = Value(covariance_for(posterior, queries), include_noise)
         with reporting(self.verbose):
             return sample(Prediction(posterior, value, queries), n_samples, random)
 
@@ -319,7 +313,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         category's or a gap's is 0.
         """
         posterior, queries = self._fitted(), self._queries(X)
-        slopes = Slopes(_covariance(posterior, queries), posterior.data.X[:1])
+        slopes = Slopes(covariance_for(posterior, queries), posterior.data.X[:1])
         return self._predict(posterior, slopes, queries, return_std)
 
     def predict_components(self, X: Any, return_std: bool = False) -> Any:
@@ -329,7 +323,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         component is the mean function, so the means add up to the prediction.
         """
         posterior, queries = self._fitted(), self._queries(X)
-        terms = Components(_covariance(posterior, queries))
+        terms = Components(covariance_for(posterior, queries))
         return self._predict(posterior, terms, queries, return_std)
 
     def loo_predict(
@@ -408,20 +402,12 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
     def kernel_params_(self) -> dict[str, Any]:
         """The hyperparameters of ``kernel_``, by column, and as ``timedelta`` for times."""
         kernel = self._fitted().hyperparameters.to_kernel()
-        return in_units(kernel, _columns(self._encoding, vars(self)))
+        return in_units(kernel, _features.columns(vars(self)))
 
     @property
     def trend_names_(self) -> list[str]:
         """What each entry of ``trend_coef_`` is for."""
-        data = self._fitted().data
-        if not (data.trend and data.basis):
-            raise AttributeError("Only a model with a trend has trend_names_.")
-        if callable(data.trend.kind):
-            return [f"basis {i}" for i in range(data.basis.H.shape[1])]
-        if design := data.trend.design:
-            return ["intercept", *(design.names[j] for j in design.kept())]
-        columns = _columns(self._encoding, vars(self))
-        return ["intercept", *(c.title for c in columns if data.trend.kind == "linear")]
+        return _attributes.trend_names(self._fitted(), _features.columns(vars(self)))
 
     def _settings(self) -> Settings:
         return Settings(*[getattr(self, name) for name in _PARAMETERS])
@@ -439,23 +425,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         else:
             check_for_prior(self)
             kernel = self.kernel
-        encoding = vars(self).get("_encoding")
-        vectors = bool(encoding) or kernel is None or kernel.requires_vector_input
-        read: Any = partial(inputs.as_features, vectors=vectors)
-        if encoding:
-            inputs.require_same_features(self, X)
-        if vectors and "_posterior" in vars(self):
-            read = partial(as_rows, encoding=encoding)
-        if inputs.is_lazy(X):
-            queries = inputs.lazy_features(
-                X, partial(read, min_rows=0), vectors=vectors
-            )
-        else:
-            queries = read(X)
-        # Samples that are not vectors may have any length.
-        if not encoding and (vectors or hasattr(type(X), "columns")):
-            inputs.require_same_features(self, X)
-        return queries
+        return _features.query_rows(self, X, kernel)
 
     def _posterior_or_prior(self, queries: Any) -> Posterior:
         # A trend's prior is flat.
@@ -507,18 +477,3 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         tags.requires_fit = False
         tags.input_tags.allow_nan = True
         return tags
-
-
-def _columns(encoding: Encoding | None, fitted: Mapping[str, Any]) -> Sequence[Column]:
-    """Return the features, given the attributes that count and name them."""
-    if encoding:
-        return encoding.columns
-    names = fitted.get("feature_names_in_", range(fitted.get("n_features_in_", 0)))
-    return [*map(Column, names)]
-
-
-def _covariance(posterior: Posterior, queries: Any) -> Covariance:
-    """Return the kernel for these queries. Lazy ones may turn out to have gaps."""
-    covariance, X = posterior.hyperparameters.covariance, posterior.data.given.X
-    is_complete = isinstance(queries, np.ndarray) and not has_gaps(queries)
-    return covariance if is_complete or not is_vectors(X) else covariance.with_gaps(X)

@@ -17,8 +17,7 @@ from ._prepare import copied, parameters, parts
 from ._wrappers import OnColumns, OnSphere
 
 _TAKES_LEVELS = {
-    *(stock.Sum, stock.Product, stock.Exponentiation),
-    *(stock.ConstantKernel, stock.WhiteKernel),
+    *(stock.Exponentiation, stock.ConstantKernel, stock.WhiteKernel),
     *(stock.RBF, stock.Matern, stock.RationalQuadratic),
     *(AutoMatern, Categorical, OnColumns),
 }
@@ -49,7 +48,7 @@ def _unit_bearer(kernel: Kernel) -> str | None:
 
 
 def _has_durations(value: Any) -> bool:
-    if type(value) is float:
+    if type(value) in (float, str):
         return False
     if isinstance(value, Kernel):
         return any(map(_has_durations, parameters(value).values()))
@@ -87,6 +86,8 @@ def in_days(kernel: Kernel) -> Kernel:
 def attach(kernel: Kernel, columns: Sequence[Column], X: Array, Y: Array) -> None:
     """Turn names to positions and durations to days, and find levels, all in place."""
     for _, part, seen in _walk(kernel, [*range(len(columns))]):
+        if type(part) in (stock.Sum, stock.Product):  # They have only other kernels.
+            continue
         own = [columns[i] for i in seen]
         for name, value in _durations(part).items():
             _require_times(part, name, value, own)
