@@ -222,6 +222,9 @@ class PredictionDisplay(_Display):
             [*map(_literal, g)] if g.dtype.kind == "U" else g
             for g in map(np.asarray, self.grid)
         ]
+        for panel in np.ravel(ax) if np.asarray(grid[0]).dtype.kind == "M" else ():
+            panel.xaxis.set_major_locator(ticks := dates.AutoDateLocator())
+            panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks))
         held = "\n(other features at typical values)" if self.is_slice else ""
         if len(self.grid) == 1:
             x, band = grid[0], f"{100 * level:g}% interval"

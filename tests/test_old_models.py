@@ -1,7 +1,7 @@
 """Saved models still give the answers that they gave before saving.
 
 Each file in ``fixtures/format-2`` was written under Python 3.11, NumPy 2.3 and
-scikit-learn 1.9, and those in ``format-3`` under Python 3.15. Each holds a model, new
+scikit-learn 1.9, and the later ones under Python 3.15. Each holds a model, new
 rows X and y, and the ``answers`` for them. Never write one again.
 """
 

@@ -53,6 +53,12 @@ def test_every_library_gives_the_same_answers(model, library):
         close(expected.predict(queries), wanted)
 
 
+@pytest.mark.usefixtures("on_cluster")
+def test_a_cluster_reads_partitions_with_the_same_encoding(model):
+    expected, lazy = clone(model).fit(FRAME, y).predict(NEW), LIBRARIES["Dask"]
+    close(model.fit(lazy(FRAME), y).predict(lazy(NEW)).compute(), expected, 1e-6)
+
+
 def test_a_saved_model_keeps_its_encoding(model):
     model.fit(FRAME[:40], y[:40])
     dumped = skops.io.dumps(model)
