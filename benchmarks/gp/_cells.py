@@ -30,7 +30,8 @@ LONG_SECONDS = 0.06  # A call that takes longer than this is timed only once.
 # BLAS threads that one library left spinning would slow the other.
 SETTLE_SECONDS = 0.1
 SMALL_ROWS = 1000
-ROUNDS = 3  # One pause can spoil a small cell, so both sides repeat those that we lose.
+# One pause can decide a small cell, so both sides repeat any that is close, or lost.
+ROUNDS, CLOSE = 3, 1.25
 HUGE_ROWS = 14_000  # Above this OpenBLAS's threaded Cholesky can crash scikit-learn.
 SIDES = {"ours": DistributedExactGPRegressor, "theirs": GaussianProcessRegressor}
 BASE = 10, "per-feature", "numpy", "threads"
@@ -232,7 +233,7 @@ def both(name, kind, n, d, calls, memory):
                 time.sleep(SETTLE_SECONDS)
                 found = timed(*works(cls, kernel, n, d, INPUTS[kind], reached), names)
                 best |= {c: min(t, best.get(c, t)) for c, t in found.items()}
-        due = ([c for c in theirs if theirs[c] < ours[c]],) * 2
+        due = ([c for c in theirs if theirs[c] < CLOSE * ours[c]],) * 2
     ahead = {"learn": reached[0] - reached[-1]} if reached else {}
     return [[c, name, kind, ours[c], theirs.get(c), ahead.get(c, 0.0)] for c in calls]
 
