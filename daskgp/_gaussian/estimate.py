@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import cast
 
 import numpy as np
 
 from .._common.typing import Array
 from ..linalg._layout import factor_bytes
-from ..linalg._rounded import RoundedSolver, rounding
-from ..linalg._tiled import TiledFactor, TiledSolver
+from ..linalg._rounded import in_float32, rounding
 from .likelihood import Evaluation, Likelihood
 from .posterior import Posterior, kernel_matrices
 
@@ -49,20 +47,16 @@ class SearchLikelihood(Likelihood):
         m = max(p / (2 * _SAMPLING_SHARE * tol), _FEWEST_PROBES) if tol else math.inf
         is_cheaper = n > _SAMPLED_ROWS and n > _ROWS_PER_PROBE * m
         # One tile reuses a user's kernel, which a sample's blocks would call again.
-        if isinstance(self.solver, TiledSolver) and n <= (self.solver.block_size or 0):
+        if n <= (self.solver.block_size or 0):
             is_cheaper &= not self.covariance.with_cache(self.X).is_cached
         return replace(self, n_probes=math.ceil(m)) if is_cheaper else self
 
     def estimator(self, tol: float) -> Callable[[Array], Evaluation | Estimate | None]:
         """As ``within``, but values too are estimates for as long as float32 will do."""
-        exact = self.within(tol)
-        if not (
-            exact.n_probes
-            and len(self.X) > _ROUNDED_ROWS
-            and isinstance(self.solver, TiledSolver)
-        ):
+        exact, solver = self.within(tol), in_float32(self.solver)
+        if not (solver and exact.n_probes and len(self.X) > _ROUNDED_ROWS):
             return exact
-        rounded = replace(exact, solver=RoundedSolver(self.solver.block_size))
+        rounded = replace(exact, solver=solver)
         is_fine = True
 
         def estimate(theta: Array) -> Evaluation | Estimate | None:
@@ -101,8 +95,7 @@ def _checked(point: Evaluation | None, tol: float) -> Estimate | None:
     matrices = kernel_matrices(data, point.covariance)
     for K, cache, own in zip(matrices, posterior.factors, data.groups(), strict=True):
         with np.errstate(all="ignore"):
-            factor = cast(TiledFactor, cache.factor())
-            error = rounding(factor, K, Y[:, own], posterior.alpha[:, own])
+            error = rounding(cache.factor(), K, Y[:, own], posterior.alpha[:, own])
         if not error.size <= _COARSEST * tol:
             return None
         value -= error.correction / 2

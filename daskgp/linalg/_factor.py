@@ -106,6 +106,10 @@ class Factor(Protocol):
 class Solver(Protocol):
     """A way to factorise."""
 
+    @property
+    def block_size(self) -> int | None:
+        """The most rows in a tile, if the user has set that."""
+
     def factorise(self, matrix: Matrix) -> Factor:
         """Return the factor. Raises ``LinAlgError`` unless A is positive definite."""
 

@@ -5,14 +5,14 @@ It is the exact factor of a nearby matrix: A = L (I + E) L^T, for a small E.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from .._common.jit import compiled
 from .._common.typing import Array
 from . import _sampled as sampled
-from ._factor import Matrix
+from ._factor import Factor, Matrix, Solver
 from ._layout import arrange
 from ._tiled import TiledFactor, TiledSolver
 
@@ -57,12 +57,18 @@ class RoundedSolver(TiledSolver):
         return self._factorise(matrix, backend, [_EXACT_COLUMNS, *sizes], rounded)
 
 
-def rounding(factor: TiledFactor, A: Matrix, Y: Array, solved: Array) -> Rounding:
-    """Expand to second order in E, from one pass over A. ``solved`` is ``factor.solve(Y)``.
+def in_float32(solver: Solver) -> Solver | None:
+    """Return a solver's float32 form, if it has one. ``rounding`` takes its factors."""
+    return RoundedSolver(solver.block_size) if isinstance(solver, TiledSolver) else None
+
+
+def rounding(rounded: Factor, A: Matrix, Y: Array, solved: Array) -> Rounding:
+    """Expand to second order in E, from one pass over A. ``solved`` is ``rounded.solve(Y)``.
 
     With w = L^-1 y, y^T A^-1 y gains |E w|^2 - w^T E w, and log det A gains
     tr E - |E|^2 / 2.
     """
+    factor = cast(TiledFactor, rounded)
     (n, t), U = Y.shape, sampled.signs(len(Y), _PROBES)
     products = sampled.product(
         factor.backend, A, np.hstack([solved, factor.probes(_PROBES)])
