@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .._common.typing import Array
+from ..linalg._hierarchical import HierarchicalSolver
 from ..linalg._layout import factor_bytes
 from ..linalg._rounded import in_float32, rounding
 from .likelihood import Evaluation, Likelihood
@@ -49,11 +50,25 @@ class SearchLikelihood(Likelihood):
         # One tile reuses a user's kernel, which a sample's blocks would call again.
         if n <= (self.solver.block_size or 0):
             is_cheaper &= not self.covariance.with_cache(self.X).is_cached
-        return replace(self, n_probes=math.ceil(m)) if is_cheaper else self
+        if not is_cheaper:
+            return self
+        # After rough factors, an exact one is seldom asked for a gradient.
+        expects = self.expects_gradients and not isinstance(
+            self.solver, HierarchicalSolver
+        )
+        return replace(self, n_probes=math.ceil(m), expects_gradients=expects)
 
     def estimator(self, tol: float) -> Callable[[Array], Evaluation | Estimate | None]:
         """As ``within``, but values too are estimates for as long as float32 will do."""
-        exact, solver = self.within(tol), in_float32(self.solver)
+        exact = self.within(tol)
+        if exact.n_probes and isinstance(self.solver, HierarchicalSolver):
+            loose = replace(self.solver, is_rough=True)
+            rough = replace(exact, solver=loose, expects_gradients=True)
+            return lambda theta: (
+                (point := rough(theta))
+                and _Rough(point.posterior, point.covariance, point.n_probes)
+            )
+        solver = in_float32(self.solver)
         if not (solver and exact.n_probes and len(self.X) > _ROUNDED_ROWS):
             return exact
         rounded = replace(exact, solver=solver)
@@ -83,6 +98,12 @@ class Estimate:
 
     def curvature(self) -> Array:
         return self.H
+
+
+class _Rough(Evaluation):
+    """A point whose hierarchical factor is right to a few digits only."""
+
+    is_estimate = True
 
 
 def _checked(point: Evaluation | None, tol: float) -> Estimate | None:

@@ -21,7 +21,7 @@ from .posterior import Posterior, kernel_matrices
 
 # The relative change of K in a central difference. The skeletons' error in dK is their
 # error in K over this, or else its square.
-_CHANGE = 1e-4
+_CHANGE, _ROUGH_CHANGE = 1e-4, 1e-2
 _TRIAL_STEP = 1e-9  # Small enough for a period that repeats a million times.
 _ROWS = 32  # Both near rows and far ones, on which a step is tried.
 
@@ -32,7 +32,9 @@ def _difference(above: Covariance, below: Covariance, P: Array, Q: Array) -> Arr
     return block
 
 
-def _nearby(hyperparameters: Hyperparameters, X: Array) -> list[Callable[..., Array]]:
+def _nearby(
+    hyperparameters: Hyperparameters, X: Array, change: float
+) -> list[Callable[..., Array]]:
     """Return the changes of the kernel's blocks that are more than a change of scale."""
     covariance, theta = hyperparameters.covariance, hyperparameters.theta
     theta = hyperparameters.template.theta if theta is None else theta
@@ -45,7 +47,7 @@ def _nearby(hyperparameters: Hyperparameters, X: Array) -> list[Callable[..., Ar
         only_scales = np.allclose(moved, np.exp(_TRIAL_STEP) * K, 1e-14, 0)
         if role is Role.NOISE or (role is Role.AMPLITUDE and only_scales):
             continue
-        step = _CHANGE / max(np.abs(slopes).max(), 1.0) * axis
+        step = change / max(np.abs(slopes).max(), 1.0) * axis
         ends = covariance.at(theta + step), covariance.at(theta - step)
         blocks.append(partial(_difference, *ends))
     return blocks
@@ -57,7 +59,8 @@ def with_derivatives(
     """Return K as the solver needs it for a factor that will serve derivatives too."""
     if not isinstance(solver, HierarchicalSolver):
         return matrix
-    return matrix._replace(nearby=tuple(_nearby(hyperparameters, matrix.X)))
+    change = _ROUGH_CHANGE if solver.is_rough else _CHANGE
+    return matrix._replace(nearby=tuple(_nearby(hyperparameters, matrix.X, change)))
 
 
 def for_derivatives(cache: FactorCache, posterior: Posterior) -> Factor:

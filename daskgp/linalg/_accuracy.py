@@ -18,10 +18,11 @@ from ._skeletonisation import Accuracy
 from ._tree import LEAF
 
 _EPS = float(np.finfo(np.float64).eps)
-_EXACT = 1e-9  # The relative error that a check allows,
+# The relative error that a check allows in a rough factor, and in any other,
+_ROUGH, _EXACT = 1e-4, 1e-9
 _ROUNDINGS = 200  # plus this many roundings of the terms that cancel.
-# Of the least variance. An error in the matrix, over that, is a solve's relative error.
-_TOLERANCE = _EXACT / 10
+# Of the error allowed. An error in A, over the least variance, is a solve's relative error.
+_TOLERANCE = 0.1
 _SAMPLES = 8  # From each far box, at first.
 _ATTEMPTS = 3
 _TIGHTER, _MORE_SAMPLES = 30, 2  # From one attempt to the next.
@@ -72,32 +73,37 @@ class Conditioning(NamedTuple):
     # The relative error in entries, where it is well beyond one rounding. A periodic
     # kernel's grows with the number of periods, and no skeleton can give it.
     error: float
+    is_rough: bool
 
     @classmethod
-    def of(cls, matrix: Matrix, order: Array) -> Conditioning:
+    def of(cls, matrix: Matrix, order: Array, is_rough: bool = False) -> Conditioning:
         """Measure a matrix, given an order that keeps near rows together."""
         starts = np.linspace(0, max(len(order) - LEAF, 0), _NEIGHBOURHOODS).astype(int)
         least = min(_least_pivot(matrix, order[i : i + LEAF]) for i in starts)
         variance = float(matrix.block(matrix.X[:1])[0, 0] + matrix.diagonal[0])
         error = _entry_error(matrix, order, variance) if least else 0.0
-        return cls(variance, least, error if error > _EPS else 0.0)
+        return cls(variance, least, error if error > _EPS else 0.0, is_rough)
 
     @property
     def rounding(self) -> float:
         """The relative error in A that counts as rounding."""
         return _ROUNDINGS * (_EPS + self.error)
 
+    @property
+    def _allowed(self) -> float:
+        return _ROUGH if self.is_rough else _EXACT
+
     def attempts(self) -> Iterator[Accuracy]:
         """Yield ever tighter accuracies."""
+        first = _TOLERANCE * self._allowed * self.least
+        samples = _SAMPLES // 2 if self.is_rough else _SAMPLES
         for i in range(_ATTEMPTS):
-            tolerance = Tolerance(
-                _TOLERANCE * self.least / _TIGHTER**i, self.error * self.variance
-            )
-            yield Accuracy(tolerance, _SAMPLES * _MORE_SAMPLES**i)
+            tolerance = Tolerance(first / _TIGHTER**i, self.error * self.variance)
+            yield Accuracy(tolerance, samples * _MORE_SAMPLES**i)
 
     def agrees(self, error: Array, size: Array | float, cancelled: Array) -> bool:
         """Say whether errors are, in the mean square, negligible or due to rounding."""
-        allowed = _EXACT * size + self.rounding * cancelled + math.ulp(0.0)
+        allowed = self._allowed * size + self.rounding * cancelled + math.ulp(0.0)
         with np.errstate(over="ignore"):
             return bool(np.mean((error / allowed) ** 2) <= 1)
 

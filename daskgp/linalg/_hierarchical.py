@@ -49,6 +49,9 @@ class HierarchicalSolver:
     dense: TiledSolver
     is_forced: bool = False
     row_bytes: float = LEAST_ROW_BYTES  # An estimate of the factor's size.
+    is_rough: bool = (
+        False  # Then four digits will do, as they do on the way to an optimum.
+    )
 
     @property
     def block_size(self) -> int | None:
@@ -60,7 +63,7 @@ class HierarchicalSolver:
         ordered, (order,) = Ordered.of(matrix)
         shared = backend.graph().share(ordered)
         budget = Budget(backend, math.inf if self.is_forced else dense_flops(n))
-        if not (conditioning := Conditioning.of(matrix, order)).least:
+        if not (conditioning := Conditioning.of(matrix, order, self.is_rough)).least:
             raise np.linalg.LinAlgError(_INDEFINITE)
         for attempt in conditioning.attempts():
             spent = budget.flops

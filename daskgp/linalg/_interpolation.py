@@ -16,14 +16,15 @@ from .._common.typing import Array
 from . import _blas as blas
 
 _SPARE = 6  # Rows of a sketch beyond the rank. What is left of them is the error.
-_GROUPS = 64  # A sketch with more rows than this is made in two cheaper steps.
+_GROUPS = 32  # A sketch with more than twice so many rows is made in two cheaper steps.
 # The units of rounding that k pivots leave are a + b sqrt(k). Below that, ranks are noise.
 _LU_FLOOR, _QR_FLOOR = (6.0, 0.5), (2.0, 0.2)
 _FEW_PIVOTS = 16  # Up to here least squares is hardly more accurate than LU.
 _OVERSAMPLING = 1.25  # Rows of a sketch for each column that least squares may use.
 _EPS = float(np.finfo(np.float64).eps)
 _UNSEEN = 10  # By which the error in rows outside the sample may exceed that within it.
-_NORMALS = 2**18
+_NORMALS = 2**20
+_STRIP = 1024  # Columns of those groups that are mixed at once, within the cache.
 
 
 class Tolerance(NamedTuple):
@@ -71,16 +72,23 @@ def _normals(*shape: int) -> Array:
     return _pool()[:size].reshape(shape)
 
 
+@cache
+def _rotation() -> Array:
+    return np.linalg.qr(_normals(_GROUPS, _GROUPS))[0]
+
+
 def _sketch(M: Array, rows: int) -> Array:
-    """Return at least so many random combinations of M's rows, each of them all."""
+    """Return at least so many random combinations of all M's rows, which it may rotate."""
     (m, c), g = M.shape, _GROUPS
-    if rows <= g or m < 2 * g:
+    if rows <= 2 * g or m < 4 * g:
         return _normals(rows, m) @ M
     # Mix g runs of rows, and then the rows within each run. Any left over join last.
     run, each = m // g, math.ceil(rows / g)
-    G = _normals(g * (g + each * (run + g)))
-    mixed = G[: g * g].reshape(g, g) @ M[: g * run].reshape(g, -1) / math.sqrt(g)
-    G = G[g * g :].reshape(each, g, run + g)
+    mixed, G = M[: g * run].reshape(g, -1), _normals(each, g, run + g)
+    for start in range(0, run * c, _STRIP):  # In place: new memory would take longer.
+        mixed[:, start : start + _STRIP] = (
+            _rotation() @ mixed[:, start : start + _STRIP]
+        )
     Y = (G[:, :, : m % g] @ M[g * run :]).reshape(each, g, c)
     Y += (G[:, :, g:].swapaxes(0, 1) @ mixed.reshape(g, run, c)).swapaxes(0, 1)
     return Y.reshape(-1, c)
@@ -127,12 +135,12 @@ def _least_squares(
 def interpolate(M: Array, tolerance: Tolerance, guess: int) -> tuple[Skeleton, float]:
     """Return a skeleton of M's columns, and the error that it was allowed.
 
-    ``guess`` is a likely rank, which only saves time.
+    ``guess`` is a likely rank, which only saves time. M's rows may be rotated.
     """
     k, unit, most, rows = 0, 0.0, min(M.shape), min(guess, *M.shape) + _SPARE
     while most:
         Y = _sketch(M, rows)
-        unit, order = tolerance.unit(np.abs(Y).max(), len(M)), blas.lu(F := Y.T)
+        unit, order = tolerance.unit(max(Y.max(), -Y.min()), len(M)), blas.lu(F := Y.T)
         k = min(_rank(Y, tolerance.column, unit), most)
         if k + _SPARE <= len(Y):
             break

@@ -32,6 +32,8 @@ _TASKS_PER_THREAD = 4
 _RANK_MARGIN = 1.2  # By which a box's rank may exceed its neighbour's, as a rule.
 # What a failed test does to the sample of each far box, and what each success does.
 _MORE_SAMPLES, _FEWER_SAMPLES = 3.0, 0.95
+# After a box that keeps this share of its rows, so many boxes keep all theirs untried.
+_FRUITLESS, _SKIPS = 0.95, 7
 _MOST_SAMPLES = 512  # A test that still fails is failing on rounding.
 
 
@@ -185,6 +187,7 @@ class _Compressor:
     def __init__(self, ordered: Ordered, level: _Level, is_query: bool) -> None:
         self._ordered, self._level, self._is_query = ordered, level, is_query
         self._rank, self._samples = sys.maxsize, float(level.accuracy.samples)
+        self._skips = 0
 
     def _sample(self, own: Array, node: int, count: int, is_test: bool) -> Array:
         ordered, (_, lower, upper) = self._ordered, self._ordered.tree
@@ -203,6 +206,10 @@ class _Compressor:
         span, step = 2 ** (depth - level.depth), 2 ** (depth - level.below)
         edges = level.first[self._is_query][i * span : (i + 1) * span + 1 : step]
         own = level.active[self._is_query][edges[0] : edges[-1]]
+        if self._skips:
+            self._skips -= 1
+            whole = Skeleton(np.arange(len(own)), np.zeros((len(own), 0)))
+            return Side(own, edges - edges[0], whole)
         node, tolerance = 2**level.depth + i, level.accuracy.tolerance
         while True:
             count = int(self._samples)
@@ -216,21 +223,29 @@ class _Compressor:
                 break
             self._samples *= _MORE_SAMPLES
         self._samples = max(_FEWER_SAMPLES * self._samples, level.accuracy.samples)
+        if len(skeleton.T) > _FRUITLESS * max(len(own), LEAF / 2):
+            self._skips = _SKIPS
         return Side(own, edges - edges[0], skeleton)
 
 
 def _eliminate(A: Array, skeleton: Skeleton) -> tuple[Array, Array, Array]:
-    """Return L, E and the Schur complement on the skeleton, for a symmetric A."""
+    """Return L, E and the Schur complement on the skeleton. Overwrites a symmetric A."""
     (order, T), k = skeleton, len(skeleton.T)
-    A = A.take(order, axis=0).take(order, axis=1)
-    if k == len(A):
+    if k == len(A):  # Its order rises, so nothing moves.
         return np.zeros((0, 0)), T.T, A
-    E = A[k:, :k] - T.T @ A[:k, :k]
-    L = (A[k:, k:] - T.T @ A[:k, k:] - E @ T).T
+    if k == 0:  # As at the root, which is too large to copy.
+        blas.cholesky(A.T)
+        return A.T, T.T, np.zeros((0, 0))
+    S, A = A.take(order[:k], axis=0), A.take(order[k:], axis=0)
+    E, L = A.take(order[:k], axis=1), A.take(order[k:], axis=1).T
+    S = S.take(order[:k], axis=1)
+    L -= (T.T @ E.T).T
+    E -= T.T @ S
+    L -= (E @ T).T
     blas.cholesky(L)
-    if k:
-        blas.solve(L, E)
-    return L, E, A[:k, :k] - E.T @ E
+    blas.solve(L, E)
+    S -= E.T @ E
+    return L, E, S
 
 
 @one_blas_thread()

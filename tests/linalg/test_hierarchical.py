@@ -155,7 +155,7 @@ def test_a_kernels_own_rounding_does_not_count_as_rank():
 
 
 @pytest.mark.parametrize(
-    ("tolerance", "solver"), [(1e-6, "hierarchical"), (1e-1, "dense")]
+    ("tolerance", "solver"), [(1e3, "hierarchical"), (1e8, "dense")]
 )
 def test_a_loose_factor_is_tightened_or_gives_way(monkeypatch, tolerance, solver):
     monkeypatch.setattr(_accuracy, "_TOLERANCE", tolerance)
@@ -235,12 +235,17 @@ def test_a_growing_model_turns_hierarchical():
     assert model.partial_fit(X[500:], y[500:]).solver_ == "hierarchical"
 
 
-def test_the_search_finds_the_dense_optimum():
+@pytest.mark.parametrize("tol", [1e-6, 0.1])
+def test_the_search_ends_exactly_at_the_dense_optimum(tol):
     X, y = series(700)
-    ours, dense = (GP(solver=s, tol=1e-6).fit(X, y) for s in ("hierarchical", "dense"))
-    assert ours.solver_ == "hierarchical"
-    np.testing.assert_allclose(ours.kernel_.theta, dense.kernel_.theta, atol=1e-2)
-    close(ours.log_marginal_likelihood_value_, dense.log_marginal_likelihood_value_)
+    ours, dense = GP(solver="hierarchical", tol=tol), GP(solver="dense", tol=1e-6)
+    value = ours.fit(X, y).log_marginal_likelihood_value_
+    assert value > dense.fit(X, y).log_marginal_likelihood_value_ - 3 * tol
+    assert not all(step["exact"] for step in ours.history_ if step["stage"] == "full")
+    factor = ours._posterior.factors[0].factor()
+    assert isinstance(factor, HierarchicalFactor)
+    assert not factor.solver.is_rough
+    close(value, dense.log_marginal_likelihood(ours.kernel_.theta), 1e-10)
 
 
 def test_nothing_holds_a_dense_matrix_but_the_triangle_on_request(monkeypatch):
