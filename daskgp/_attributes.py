@@ -14,6 +14,7 @@ from ._gaussian.trend import Basis, Trend
 from ._tables import Column, Design
 from .kernels._covariance import Covariance
 from .kernels._metric import Metric
+from .kernels._scales import is_vectors
 from .linalg._bordered import BorderedFactor
 from .linalg._hierarchical import HierarchicalFactor, HierarchicalSolver
 from .linalg._tiled import TiledSolver
@@ -91,6 +92,7 @@ def essentials(posterior: Posterior) -> dict[str, Any]:
         "n_learned": posterior.hyperparameters.n_learned,
         "trend": trend and [trend.kind, trend.origin, trend.std],
         "design": trend and trend.design and trend.design.saved(),
+        "trend_metric": trend and trend.metric and list(trend.metric),
         "metric": metric and list(metric),
         "beta": posterior.beta,
         "known": data.known,
@@ -108,6 +110,9 @@ def restore(fitted: Mapping[str, Any], saved: Mapping[str, Any]) -> Posterior:
     design, metric = saved.get("design"), saved.get("metric")  # Since format 3.
     trend = saved["trend"] and Trend(*saved["trend"])
     trend = replace(trend, design=Design(**design)) if design else trend
+    if trend and is_vectors(X):
+        own = saved.get("trend_metric", metric)  # Since format 3.
+        trend = replace(trend, metric=Metric(*own) if own else Metric.of(X))
     data = Data(
         X=X,
         Y=Y,

@@ -86,6 +86,7 @@ def fit(
         normalize=normalize,
         alpha=settings.alpha,
         is_alpha_scaled=not is_auto,
+        is_category=[column.is_category for column in columns],
     )
     covariance, scales = adapted(kernel, data, columns)
     is_free = settings.optimizer is not None and len(covariance.roles) > 0
@@ -125,7 +126,7 @@ def adapted(
 ) -> tuple[Covariance, Callable[[], Scales]]:
     """Fit a kernel to the data in place. Return its covariance, and the scales on demand."""
     X = data.given.X
-    is_category = [column.kind == "category" for column in columns]
+    is_category = [column.is_category for column in columns]
     metric = Metric.of(X, is_category) if any(is_category) or has_gaps(X) else None
     attach(kernel, columns, X, data.given.Y)
     adapt(kernel, scales := cache(lambda: _scales(data, metric)))

@@ -1,6 +1,6 @@
 """The training data in the model's own units, and the way back to the user's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -77,6 +77,7 @@ class Data:
         normalize: bool,
         alpha: Any,
         is_alpha_scaled: bool,
+        is_category: Sequence[bool] = (),
     ) -> Data:
         """Scale and merge checked arrays, which are kept and not copied.
 
@@ -86,7 +87,7 @@ class Data:
         Y = y.reshape(len(X), -1)
         base = None if alpha is None else as_variances(alpha, "alpha", Y.shape)
         X, Y, weights, base, known = _weighty(X, Y, weights, base, noise_variance)
-        functions = None if trend is None else Trend.of(trend, X)
+        functions = None if trend is None else Trend.of(trend, X, is_category)
         basis = Basis.of(functions(X)) if functions else None
         repeats = Repeats.of(weights, Y)
         y_mean, y_scale = np.zeros(Y.shape[1]), np.ones(Y.shape[1])

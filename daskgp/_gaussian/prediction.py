@@ -142,7 +142,7 @@ class Prediction:
             isinstance(queries, np.ndarray) and not linear.unknowns(queries).any()
         ):
             return R
-        # The trend gives an unknown feature its average effect, so its spread is error.
+        # The trend has to guess an unknown feature, so its spread is error.
         stds = linear.effect_stds(basis.H, cast(Array, self.posterior.beta))
         spread = partial(_spread, linear, np.outer(self.functional.offset(), stds))
         shape = self.functional.size, len(stds)

@@ -3,7 +3,7 @@
 The coefficients have a flat prior, as in Rasmussen and Williams, section 2.7.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from .._common.inputs import as_floats
 from .._common.typing import Array
 from .._tables import Design
+from ..kernels._metric import Metric
 from ..kernels._scales import has_gaps, mean_and_std
 
 _STEP = 1e-5  # Of a feature's std, for a callable's central differences.
@@ -28,14 +29,18 @@ class Trend:
     origin: Array
     std: Array
     design: Design | None = None
+    metric: Metric | None = None  # It fills gaps. None if the rows are not numbers.
 
     @classmethod
-    def of(cls, kind: str | Callable[[Array], Any], X: Array) -> Trend:
+    def of(
+        cls, kind: str | Callable[[Array], Any], X: Array, is_category: Sequence[bool]
+    ) -> Trend:
         """Return the trend of this kind for the training rows X."""
-        if isinstance(kind, Design):
-            return cls("linear", *mean_and_std(kind.contrasts(X)), kind)
         if X.ndim == 2 and X.dtype.kind in "biuf":
-            return cls(kind, *mean_and_std(X.astype(np.float64, copy=False)))
+            metric = Metric.of(X := X.astype(np.float64, copy=False), is_category)
+            if isinstance(kind, Design):
+                return cls("linear", *mean_and_std(kind.contrasts(X)), kind, metric)
+            return cls(kind, *mean_and_std(X), None, metric)
         if kind == "linear":
             raise ValueError(
                 "trend='linear' needs numeric features. Pass a callable instead."
@@ -43,10 +48,14 @@ class Trend:
         return cls(kind, np.zeros(0), np.zeros(0))
 
     def _numbers(self, X: Array) -> Array:
-        """Return what the basis is a function of. A gap takes the training mean."""
-        if self.design:
-            return self.design.contrasts(X)
-        return np.where(np.isnan(X), self.origin, X) if has_gaps(X) else X
+        """Return what the basis is a function of, with no gaps."""
+        if not (self.metric and has_gaps(X)):
+            return self.design.contrasts(X) if self.design else X
+        filled = self.metric.filled(X)
+        if not self.design:
+            return filled
+        own = self.design.contrast_slopes()
+        return np.where(own.any(axis=0), filled @ own, self.design.contrasts(X))
 
     def __call__(self, X: Array) -> Array:
         X = self._numbers(X)
@@ -68,9 +77,15 @@ class Trend:
 
     def slopes(self, X: Array) -> Array:
         """Return dh/dx, of shape (samples, features, basis functions)."""
-        is_known, X = ~np.isnan(X)[..., None], self._numbers(X)
+        slopes = self._slopes(self._numbers(X))
+        if self.metric and (has_gaps(X) or self.metric.is_category.any()):
+            return self.metric.jacobian(X) @ slopes
+        return slopes
+
+    def _slopes(self, X: Array) -> Array:
         if self.design:
-            return is_known * np.pad(self.design.contrast_slopes(), [(0, 0), (1, 0)])
+            slopes = np.pad(self.design.contrast_slopes(), [(0, 0), (1, 0)])
+            return np.tile(slopes, (len(X), 1, 1))
         steps = np.broadcast_to(np.where(self.std > 0, self.std, 1.0), X.shape)
         if callable(self.kind):  # Smaller near zero, where logarithms and roots bend.
             steps = _STEP * np.clip(np.abs(X), 1e-3 * steps, steps)
@@ -78,7 +93,7 @@ class Trend:
         for f, axis in enumerate(np.eye(X.shape[1])):
             above, below = X + steps * axis, X - steps * axis
             columns.append((self(above) - self(below)) / (above - below)[:, [f]])
-        return is_known * np.stack(columns, axis=1)
+        return np.stack(columns, axis=1)
 
     def effect_stds(self, H: Array, beta: Array) -> Array:
         """Return the std, over the rows of H, of each feature's part in a linear trend."""
@@ -90,8 +105,18 @@ class Trend:
         return stds
 
     def unknowns(self, X: Array) -> Array:
-        """Say which entries of X are new levels, or gaps where training had none."""
-        return self.design.unknowns(X) if self.design else np.isnan(X)
+        """Return how much of its feature's std is unknown in each entry of X.
+
+        That is 0 but for new levels, and gaps where training had none.
+        """
+        shares = 1.0 * (self.design.unknowns(X) if self.design else np.isnan(X))
+        if self.metric and has_gaps(X):
+            linked = self.metric.linked
+            if self.design:  # A missing rank is the average level here.
+                linked = linked[self.design.n_levels[linked] == 0]
+            stds = self.metric.imputed(X)[1][:, linked]
+            shares[:, linked] *= stds / np.sqrt(self.metric.apart[linked] / 2)
+        return shares
 
     def from_zero(self, coefficients: Array) -> Array:
         """Return coefficients with a linear trend's intercept moved to X = 0."""

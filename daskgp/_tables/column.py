@@ -74,6 +74,11 @@ class Column:
         return self.name if isinstance(self.name, str) else f"x{self.name}"
 
     @property
+    def is_category(self) -> bool:
+        """Whether its levels have no order."""
+        return self.kind == "category"
+
+    @property
     def is_time(self) -> bool:
         """Whether its unit is the day."""
         return self.kind in ("date", "duration")

@@ -125,7 +125,7 @@ def _require_times(kernel: Kernel, name: str, value: Any, own: list[Column]) -> 
 
 def _require_no_category(kernel: Kernel, own: list[Column]) -> None:
     for column in own:
-        if column.kind == "category":
+        if column.is_category:
             raise ValueError(
                 f"{type(kernel).__name__} takes numbers, but column {column.name!r} of X "
                 "is a category. Keep it to other columns with OnColumns, and give this "

@@ -64,7 +64,7 @@ def slopes(
             slopes(node.inner, strip, W, Vt, out)
         case Mixed():
             _add_radial(*node.slope(strip), node.filled(strip), W, Vt, own := 0.0 * out)
-            out += own * _has_slope(node, strip.A.X)[..., None]
+            out += node.metric.jacobian(strip.A.X) @ own
         case Isolating():
             W = node.isolate(strip, W * np.ones((len(strip.A), len(strip.B))))
             slopes(node.inner, node.filled(strip), W, Vt, out)
@@ -84,11 +84,6 @@ def _add_radial(
         loops.add_slopes(A, Bt, w, S, out)
     else:
         loops.add_slope_products(A, Bt, w, S, Vt, out)
-
-
-def _has_slope(node: Mixed | Isolating, X: Array) -> Array:
-    """Say which entries of X are numbers. A level or a gap cannot move by a little."""
-    return ~(np.isnan(X) | node.metric.is_category)
 
 
 def slope_moments(node: Node, X: Array, V: Array) -> tuple[Array, Array, Array]:
@@ -119,7 +114,7 @@ def slope_moments(node: Node, X: Array, V: Array) -> tuple[Array, Array, Array]:
         case Tied():
             return slope_moments(node.inner, X, V)
         case Mixed() | Isolating():
-            X, V = node.metric.filled(X), V * _has_slope(node, X)[:, None]
+            X, V = node.metric.filled(X), V @ node.metric.jacobian(X)
             return slope_moments(node.inner, X, V)
         case nodes.Constant() | nodes.White() | PerLevel():
             return (np.zeros(len(X)) + node.diagonal(X)[0])[:, None], zero, zero

@@ -1,10 +1,12 @@
 """Squared distances between rows that hold categories and gaps.
 
-    two numbers a, b       (a - b)^2
+    two numbers a, b       (a - b)^2 + (s - t)^2 + s^2 + t^2
     two levels             0 if they are the same, and else 1
-    a gap and a number b   (mean - b)^2, plus the distance between two gaps
     a gap and a level      1
-    two gaps               the mean squared distance between two training rows
+    two missing levels     the chance that two training rows differ
+
+A missing number a has the mean and the standard deviation s that a regression on its
+row's other numbers gives it. For a known one s is 0. Likewise b has t.
 
 These are the distances between points of a Hilbert space, in which each level has an
 axis, a feature's gaps share one, and each gap has one more of its own. So a kernel that
@@ -20,17 +22,30 @@ import numpy as np
 
 from .._common.jit import compiled
 from .._common.typing import Array
-from ._scales import Scales, mean_and_std
+from ._imputation import impute, normal_fit
+from ._scales import Scales, has_gaps, mean_and_std
 
 _NO_LEVEL = -1.2345e30
+_LARGEST = np.finfo(np.float64).max / 4
+_MOST_LINKED = 512  # Their precision matrix, of 2 MB, travels with every task.
+
+
+class Placed(NamedTuple):
+    """Rows with their gaps filled, as arrays of shape (features, samples)."""
+
+    values: Array
+    stds: Array  # 0 where a value is known.
+    has_gaps: Array  # Of each feature.
 
 
 class Metric(NamedTuple):
-    """What the distances need to know of each feature. The compiled loops take it whole."""
+    """What the distances need to know of each feature."""
 
     is_category: Array
-    centre: Array  # Where a gap is: the mean, or a code that no level has.
-    apart: Array  # The squared distance between two gaps.
+    centre: Array  # The mean, or a code that no level has.
+    apart: Array  # The mean squared distance between two training rows.
+    linked: Array = np.zeros(0, int)  # The features that are regressed on each other,
+    precision: Array = np.zeros((0, 0))  # and their inverse covariance, standardised.
 
     @classmethod
     def of(cls, X: Array, is_category: Sequence[bool] = ()) -> Metric:
@@ -38,11 +53,16 @@ class Metric(NamedTuple):
         kinds = np.array(is_category or [False] * X.shape[1])
         mean, std = mean_and_std(X)
         with np.errstate(over="ignore"):
-            apart = np.minimum(2 * std**2, np.finfo(np.float64).max / 4)
+            apart = np.minimum(2 * std**2, _LARGEST)
         for f in np.flatnonzero(kinds):  # The gaps count as one level here.
             shares = np.unique(X[:, f], return_counts=True)[1] / len(X)
             mean[f], apart[f] = -1.0, 1 - shares @ shares
-        return cls(kinds, mean, apart)
+        linked = np.flatnonzero(~kinds & (apart > 0) & (apart < _LARGEST))
+        if not 1 < len(linked) <= _MOST_LINKED:
+            return cls(kinds, mean, apart)
+        shift, precision = normal_fit((X[:, linked] - mean[linked]) / std[linked])
+        mean[linked] += shift * std[linked]
+        return cls(kinds, mean, apart, linked, precision)
 
     @classmethod
     def of_levels(cls, d: int) -> Metric:
@@ -50,16 +70,54 @@ class Metric(NamedTuple):
         return cls(np.ones(d, bool), np.full(d, _NO_LEVEL), np.ones(d))
 
     def taken(self, positions: Sequence[int]) -> Metric:
-        """Return the metric of some of the features."""
-        return Metric(*(field[list(positions)] for field in self))
+        """Return the metric of some of the features, which know nothing of the rest."""
+        kept = np.arange(len(self.centre))[list(positions)]
+        _, own, linked = np.intersect1d(self.linked, kept, return_indices=True)
+        precision = np.linalg.inv(np.linalg.inv(self.precision)[np.ix_(own, own)])
+        fields = self.is_category[kept], self.centre[kept], self.apart[kept]
+        return Metric(*fields, linked, precision)
+
+    def imputed(self, X: Array) -> tuple[Array, Array]:
+        """Return rows with their gaps filled, and each entry's standard deviation."""
+        is_gap, linked = np.isnan(X), self.linked
+        std = np.sqrt(np.where(self.is_category, self.apart, self.apart / 2))
+        centres, stds = np.full(X.shape, self.centre), is_gap * std
+        if is_gap[:, linked].any():
+            Z = np.divide(X[:, linked] - self.centre[linked], std[linked], order="C")
+            stds[:, linked] *= np.sqrt(impute(Z, self.precision)[0])
+            centres[:, linked] += Z * std[linked]
+        return np.where(is_gap, centres, X), stds
 
     def filled(self, X: Array) -> Array:
-        """Return rows with each gap at its centre."""
-        return np.where(np.isnan(X), self.centre, X)
+        """Return rows with their gaps filled."""
+        return self.imputed(X)[0] if has_gaps(X) else X
+
+    def placed(self, Xt: Array) -> Placed:
+        """Return the rows that are the columns of Xt, as the compiled loops take them."""
+        if not has_gaps(Xt):
+            return Placed(Xt, np.zeros(Xt.shape), np.zeros(len(Xt), bool))
+        values, stds = (np.ascontiguousarray(a.T) for a in self.imputed(Xt.T))
+        return Placed(values, stds, np.isnan(Xt).any(axis=1))
+
+    def jacobian(self, X: Array) -> Array:
+        """Return d(filled)/dX, of shape (samples, features, filled features).
+
+        A level or a gap cannot move by a little, but a gap follows the row's numbers.
+        """
+        is_gap, linked = np.isnan(X), self.linked
+        J = np.eye(X.shape[1]) * ~(is_gap | self.is_category)[:, None]
+        if len(rows := np.flatnonzero(is_gap[:, linked].any(axis=1))):
+            steps = np.where(is_gap[rows][:, None, linked], np.nan, np.eye(len(linked)))
+            Z, std = steps.reshape(-1, len(linked)), np.sqrt(self.apart[linked])
+            impute(Z := np.ascontiguousarray(Z), self.precision)
+            J[np.ix_(rows, linked, linked)] = (
+                Z.reshape(steps.shape) * std / std[:, None]
+            )
+        return J
 
     def coordinates(self, X: Array) -> Array:
         """Return plain numbers that are spread as the rows are, to sort them by."""
-        X = self.filled(X)
+        X = self.imputed(X)[0]
         std = X[:, self.is_category].std(axis=0)
         spread = np.sqrt(self.apart[self.is_category] / 2)
         X[:, self.is_category] *= spread / np.where(std > 0, std, 1.0)
@@ -82,41 +140,32 @@ def _square(a: float, b: float, limit: float) -> float:
 
 
 @numba.njit(inline="always")
-def _place(a: float, limit: float, centre: float, apart: float) -> tuple[float, ...]:
-    """Return where a is, its squared distance from there, and that from a gap."""
-    lift = apart if limit else 0.0
-    if a != a:
-        return centre, lift, apart
-    return a, 0.0, _square(a, centre, limit) + lift
+def _lift(s: float, t: float, limit: float) -> float:
+    """What the gaps' axes add to ``_square``, for entries with these stds."""
+    return (s - t) * (s - t) + s * s + t * t if limit else s * t
 
 
 @compiled()
-def _complete_first(A: Array, Bt: Array) -> tuple[Array, int]:
+def _complete_first(has_gaps: Array) -> tuple[Array, int]:
     """Order the features so that the first few have no gaps, and come in threes."""
-    gaps = np.zeros(len(Bt), np.int64)
-    for f in range(len(Bt)):
-        count = 0
-        for j in range(Bt.shape[1]):
-            count += Bt[f, j] != Bt[f, j]
-        for i in range(len(A)):
-            count += A[i, f] != A[i, f]
-        gaps[f] = count
-    complete = np.flatnonzero(gaps == 0)
-    return np.append(complete, np.flatnonzero(gaps)), len(complete) // 3 * 3
+    complete = np.flatnonzero(~has_gaps)
+    return np.append(complete, np.flatnonzero(has_gaps)), len(complete) // 3 * 3
 
 
 @compiled()
-def mixed_distances(A: Array, Bt: Array, w: Array, metric: Metric, out: Array) -> None:
+def mixed_distances(
+    P: Placed, Q: Placed, w: Array, is_category: Array, out: Array
+) -> None:
     """As ``_loops.squared_distances``, in a metric."""
-    (order, n_complete), n = _complete_first(A, Bt), Bt.shape[1]
-    is_category, centre, apart = metric
+    order, n_complete = _complete_first(P.has_gaps | Q.has_gaps)
+    At, Bt, T, n = P.values, Q.values, Q.stds, out.shape[1]
     limit = np.where(is_category, 0.0, np.inf)
-    for i in range(len(A)):
+    for i in range(len(out)):
         for j in range(n):
             out[i, j] = 0.0
         for k in range(0, n_complete, 3):
             f, g, h = order[k], order[k + 1], order[k + 2]
-            a0, a1, a2, w0, w1, w2 = A[i, f], A[i, g], A[i, h], w[f], w[g], w[h]
+            a0, a1, a2, w0, w1, w2 = At[f, i], At[g, i], At[h, i], w[f], w[g], w[h]
             l0, l1, l2 = limit[f], limit[g], limit[h]
             for j in range(n):
                 out[i, j] += (
@@ -126,23 +175,21 @@ def mixed_distances(A: Array, Bt: Array, w: Array, metric: Metric, out: Array) -
                 )
         for k in range(n_complete, len(order)):
             f = order[k]
-            w0, l0 = w[f], limit[f]
-            a, lift, to_gap = _place(A[i, f], l0, centre[f], apart[f])
+            a, s, w0, l0 = At[f, i], P.stds[f, i], w[f], limit[f]
             for j in range(n):
-                b = Bt[f, j]
-                out[i, j] += w0 * (to_gap if b != b else _square(a, b, l0) + lift)
+                out[i, j] += w0 * (_square(a, Bt[f, j], l0) + _lift(s, T[f, j], l0))
 
 
 @compiled(reorder_sums=True)
-def mixed_sums(A: Array, Bt: Array, metric: Metric, S: Array, out: Array) -> None:
-    """out[i, f] = sum_j S[i, j] (the squared distance from A[i, f] to Bt[f, j])."""
-    (order, n_complete), n = _complete_first(A, Bt), Bt.shape[1]
-    is_category, centre, apart = metric
+def mixed_sums(P: Placed, Q: Placed, is_category: Array, S: Array, out: Array) -> None:
+    """out[i, f] = sum_j S[i, j] (the squared distance in feature f from P's i to Q's j)."""
+    order, n_complete = _complete_first(P.has_gaps | Q.has_gaps)
+    At, Bt, T, n = P.values, Q.values, Q.stds, S.shape[1]
     limit = np.where(is_category, 0.0, np.inf)
-    for i in range(len(A)):
+    for i in range(len(out)):
         for k in range(0, n_complete, 3):
             f, g, h = order[k], order[k + 1], order[k + 2]
-            a0, a1, a2, t0, t1, t2 = A[i, f], A[i, g], A[i, h], 0.0, 0.0, 0.0
+            a0, a1, a2, t0, t1, t2 = At[f, i], At[g, i], At[h, i], 0.0, 0.0, 0.0
             l0, l1, l2 = limit[f], limit[g], limit[h]
             for j in range(n):
                 t0 += S[i, j] * _square(a0, Bt[f, j], l0)
@@ -151,9 +198,7 @@ def mixed_sums(A: Array, Bt: Array, metric: Metric, S: Array, out: Array) -> Non
             out[i, f], out[i, g], out[i, h] = t0, t1, t2
         for k in range(n_complete, len(order)):
             f = order[k]
-            t0, l0 = 0.0, limit[f]
-            a, lift, to_gap = _place(A[i, f], l0, centre[f], apart[f])
+            a, s, t0, l0 = At[f, i], P.stds[f, i], 0.0, limit[f]
             for j in range(n):
-                b = Bt[f, j]
-                t0 += S[i, j] * (to_gap if b != b else _square(a, b, l0) + lift)
+                t0 += S[i, j] * (_square(a, Bt[f, j], l0) + _lift(s, T[f, j], l0))
             out[i, f] = t0

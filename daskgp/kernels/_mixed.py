@@ -8,7 +8,7 @@ from .._common.typing import Array
 from . import _nodes as nodes
 from ._categorical import PerLevel
 from ._maps import Columns, Mapped
-from ._metric import Metric, mixed_distances, mixed_sums
+from ._metric import Metric, Placed, mixed_distances, mixed_sums
 from ._nodes import Diagonal, Node, row_dots
 from ._radial import Matern, Radial, RationalQuadratic
 from ._scales import Scales
@@ -30,7 +30,7 @@ class _InMetric[Inner: Node](Node):
         return not (len(_gaps(strip.A)) or len(_gaps(strip.B)))
 
     def filled(self, strip: Strip) -> Strip:
-        """Return a strip with each gap at its centre."""
+        """Return a strip with its gaps filled."""
         A, B = (points.derived((self, "filled"), self._points) for points in strip[:2])
         return strip._replace(A=A, B=B)
 
@@ -56,12 +56,17 @@ class Mixed(_InMetric[Radial]):
     def is_plain(self, strip: Strip) -> bool:
         return not self.metric.is_category.any() and super().is_plain(strip)
 
-    def _distances(self, strip: Strip, out: Array) -> tuple[Array, Array, Array]:
-        A, Bt, w = self.inner._geometry(strip)
-        mixed_distances(A, Bt, w, self.metric, out)
+    def _placed(self, points: Points) -> Placed:
+        return points.derived(
+            (self, "placed"), lambda _: self.metric.placed(points.as_columns())
+        )
+
+    def _distances(self, strip: Strip, out: Array) -> tuple[Placed, Placed, Array]:
+        w, A, B = self.inner._geometry(strip)[2], *map(self._placed, strip[:2])
+        mixed_distances(A, B, w, self.metric.is_category, out)
         if strip.is_diagonal():
             np.fill_diagonal(out, 0.0)
-        return A, Bt, w
+        return A, B, w
 
     def write(self, strip: Strip, out: Array, scale: float) -> None:
         if self.is_plain(strip):
@@ -78,12 +83,13 @@ class Mixed(_InMetric[Radial]):
     def contract(self, strip: Strip, W: Array) -> Array:
         if self.is_plain(strip):
             return self.inner.contract(strip, W)
-        A, Bt, w = self._distances(strip, S := strip.empty())
+        A, B, w = self._distances(strip, S := strip.empty())
         K, *by_shape = self.inner._slopes(S)
         S *= W
         if strip.is_diagonal():
             np.fill_diagonal(S, 0.0)
-        mixed_sums(A, Bt, self.metric, S, by_length := np.empty(A.shape))
+        by_length = np.empty(strip.A.X.shape)
+        mixed_sums(A, B, self.metric.is_category, S, by_length)
         by_length *= w
         if len(self.inner.precision()) == 1:
             by_length = by_length.sum(axis=1)

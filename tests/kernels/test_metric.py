@@ -12,6 +12,7 @@ from sklearn.gaussian_process import kernels as k
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp import metrics
 from daskgp.kernels import AutoMatern, Categorical, OnColumns, Periodic
+from daskgp.kernels._imputation import normal_fit
 from tests.support import C, Laplacian, White, close, mixed_table, table
 
 FRAME, y = mixed_table(50)
@@ -29,16 +30,30 @@ KERNELS = {
 }
 
 
+def regression(x, known, at):
+    """Return x's mean and std where the other column is ``at``, from the fitted normal."""
+    X = np.column_stack([x, known])
+    mean, precision = normal_fit((X - np.nanmean(X, 0)) / (unit := np.nanstd(X, 0)))
+    mean, S = (
+        np.nanmean(X, 0) + mean * unit,
+        np.linalg.inv(precision) * np.outer(unit, unit),
+    )
+    slope = S[0, 1] / S[1, 1]
+    return mean[0] + slope * (at - mean[1]), np.sqrt(S[0, 0] - slope * S[0, 1])
+
+
 def embedded(frame, training):
     """Return points whose Euclidean distances are those in the metric's docstring."""
     n, x, town = len(frame), frame["x"].to_numpy(), frame["town"]
-    mean, std, own = training["x"].mean(), training["x"].std(ddof=0), np.eye(n)
+    order, own = frame["size"].cat.codes.to_numpy()[:, None], np.eye(n)
+    mean, std = regression(training["x"], training["size"].cat.codes, order)
     gap = np.isnan(x)[:, None]
-    number = np.column_stack([np.where(gap[:, 0], mean, x), gap * std, gap * std * own])
+    number = np.column_stack(
+        [np.where(gap, mean, x[:, None]), gap * std, gap * std * own]
+    )
     apart = 1 - (training["town"].value_counts(normalize=True, dropna=False) ** 2).sum()
     gap = town.isna().to_numpy()[:, None]
     level = [pd.get_dummies(town), gap * (1 - apart) ** 0.5, gap * apart**0.5 * own]
-    order = frame["size"].cat.codes.to_numpy()[:, None]
     return np.hstack([number, np.hstack(level) / 2**0.5 / 2.0, order / 3.0])
 
 
