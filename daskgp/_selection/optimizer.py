@@ -228,7 +228,8 @@ def ascend(
 
     A trial point costs a factorisation; only accepted points cost a gradient too.
     ``on_step`` sees each of those, and returns True to break off. An estimated point
-    has to be evaluated again anyway, so a short last step from one is taken on trust.
+    has to be evaluated again anyway, so a short last step from one is taken on trust,
+    unless there is a prior, which may have a wall that the model knows nothing of.
     """
     started = time.perf_counter() - climb.steps[-1].seconds
     powers, radius = space.by_role(_POWERS), _FIRST_RADIUS
@@ -258,7 +259,8 @@ def ascend(
         while True:
             length = min(float(np.abs(d).max()), radius)
             is_last = _LEFT_OVER * expected < tol
-            if is_last and climb.point.is_estimate and _is_short(H, d):
+            may_trust = climb.point.is_estimate and space.log_prior is None
+            if is_last and may_trust and _is_short(H, d):
                 climb.point = Known(climb.point.value + expected, g - B @ d, H, True)
                 climb.gradient, climb.converged = None, True
                 seconds = time.perf_counter() - started

@@ -97,6 +97,18 @@ def test_the_optimum_is_the_exact_search_s(case, monkeypatch):
     assert -1e-6 < gain < 3 * TOL
 
 
+@pytest.mark.parametrize("outside", [-np.inf, -1e9])
+def test_the_search_ends_within_the_prior_s_support(outside):
+    X, y = table(N)
+    kernel = fitted(X, y, tol=1e-3).kernel_
+    wall = kernel.theta[-1] - 0.05
+    kernel.theta = np.append(kernel.theta[:-1], wall - 0.02)
+    model = fitted(
+        X, y, kernel, init="kernel", log_prior=lambda t: outside if t[-1] > wall else 0
+    )
+    assert model.kernel_.theta[-1] <= wall
+
+
 def test_the_search_is_deterministic():
     first, second = (fitted(*table(N)) for _ in range(2))
     assert np.array_equal(first.kernel_.theta, second.kernel_.theta)
