@@ -74,8 +74,12 @@ def _search(
     else:
         groups = choose_starts(problem, history.record)
     if saved:  # The saved point competes with any new starts.
-        theta = problem.space.clip(saved.theta)
-        best = _climb(problem, history, [theta], loose, None, saved.n_iter)
+        theta, resumed = problem.space.clip(saved.theta), problem
+        if saved.history[-1][
+            "exact"
+        ]:  # It may be the end, which an estimate would leave.
+            resumed = replace(problem, estimate=likelihood.within(precision))
+        best = _climb(resumed, history, [theta], loose, None, saved.n_iter)
     for group in groups:
         history.starts = settings.starts() if group is groups[-1] else None
         best = _climb(problem, history, group, loose, best)

@@ -181,6 +181,16 @@ def test_a_checkpoint_keeps_which_values_are_estimates(tmp_path):
     )
 
 
+def test_a_finished_checkpoint_gives_the_same_model_from_one_factor(
+    tmp_path, monkeypatch
+):
+    first = fitted(*table(N), checkpoint=tmp_path / "search.json")
+    made = watch_factors(monkeypatch)
+    again = fitted(*table(N), checkpoint=tmp_path / "search.json")
+    close(again.kernel_.theta, first.kernel_.theta)
+    assert len(made) == 1
+
+
 def test_hopeless_values_of_the_user_s_are_not_tried_on_all_the_rows(monkeypatch):
     made = watch_factors(monkeypatch)
     fitted(*table(N), C(1.0) * RBF(np.full(3, 1e-3)) + White(1.0), max_iter=0)
