@@ -20,7 +20,9 @@ _ROWS_PER_PROBE = 5  # With fewer, the exact inverse costs about as little.
 _SAMPLED_ROWS = 640  # Up to here the kernel's entries cost more than the inverse.
 _ROUNDED_ROWS = 2500  # Up to here checking a float32 factor costs what it saves.
 _COARSEST = 4.0  # |E| over the tolerance. The value's error is about a sixth of |E|.
-_SPARE_BYTES = 2**28  # A second factor is kept only if it is smaller than this.
+_SPARE_BYTES = 2**28  # A second factor, or many probes, must be smaller than this.
+_MANY_PROBES = 256  # Fewer take less room than a column of tiles, whatever the rows.
+_PROBE_BYTES = 24  # For each entry, with the copies that solving for them makes.
 
 
 def n_factors_in_search(n: int) -> int:
@@ -47,6 +49,8 @@ class SearchLikelihood(Likelihood):
         p, n = len(self.covariance.roles), len(self.X)
         m = max(p / (2 * _SAMPLING_SHARE * tol), _FEWEST_PROBES) if tol else math.inf
         is_cheaper = n > _SAMPLED_ROWS and n > _ROWS_PER_PROBE * m
+        # Every worker holds all the probes, whereas the inverse is spread over them.
+        is_cheaper &= m < _MANY_PROBES or _PROBE_BYTES * n * m < _SPARE_BYTES
         # One tile reuses a user's kernel, which a sample's blocks would call again.
         if n <= (self.solver.block_size or 0):
             is_cheaper &= not self.covariance.with_cache(self.X).is_cached

@@ -164,6 +164,16 @@ def test_a_large_search_holds_one_factor(options, monkeypatch):
     assert len(made) == count
 
 
+@pytest.mark.parametrize("tol", [1.0, 0.1, 1e-2, 1e-3, 1e-4])
+def test_the_probes_are_small_beside_a_large_factor_at_any_tolerance(tol):
+    n, small = 100_000, fitted(*table(9), optimizer=None)._posterior
+    data = small.data.subset(np.zeros(n, int))
+    likelihood = estimate.SearchLikelihood(data, small.hyperparameters, small.solver)
+    m = likelihood.within(tol).n_probes
+    assert m > 0 or tol < 0.1
+    assert 8 * n * m < 0.01 * 4 * n**2
+
+
 def test_the_plan_has_one_large_factor():
     sizes = plan(30_000, 8)
     assert 1 < (sizes.memory + sizes.disk) / (4 * 30_000**2) < 1.25
