@@ -63,7 +63,10 @@ class Spread:
 
     def curvature(self) -> Array:
         """Return this term's part of the average information matrix."""
-        return 0.5 * (np.sum(self._S / self._s**3, axis=1) * self._ds.T) @ self._ds
+        # S / s^3 itself would overflow in extreme units.
+        V = np.hypot.reduce(np.sqrt(self._S / self._s) / self._s, axis=1)[:, None]
+        V = V * self._ds
+        return 0.5 * V.T @ V
 
     def diagonal_derivatives(self) -> Array:
         """Return d ``added_diagonal`` / dtheta, of shape (rows, p).

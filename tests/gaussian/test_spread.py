@@ -208,3 +208,10 @@ def test_a_tiny_weight_hides_an_outlier(tiny):
 def test_bad_weights_are_named(weights):
     with pytest.raises(ValueError, match="sample_weight"):
         GP().fit(*table(3), sample_weight=weights)
+
+
+@pytest.mark.parametrize("unit", [1e-60, 1e60])
+def test_repeats_are_learned_alike_in_extreme_units(unit):
+    X, y = repeated()
+    plain, scaled = (GP(normalize_y=False, alpha=0).fit(X, s * y) for s in (1, unit))
+    close(scaled.noise_variance_ / unit**2, plain.noise_variance_, 1e-3)
