@@ -17,7 +17,8 @@ from .data import Data, Repeats
 
 # In interquartile ranges of the targets: about six significant digits, and two decimals.
 _NEGLIGIBLE, _COARSEST = 1e-5, 2e-2
-_OFTEN = 0.25  # Of repeated inputs. Even pairs of yes and no disagree about this often.
+# Of how often the targets of unrelated rows disagree, which for a rare event is seldom.
+_OFTEN = 0.25
 _VERSIONS = 5  # The most roundings of one row that are recognised.
 _MANY_TARGETS = 2 * _VERSIONS  # At one site, which is inputs equal up to rounding.
 _DIMENSIONS = 3  # A k-d tree is slow in more, and a projection keeps close rows close.
@@ -39,8 +40,12 @@ def without_copies(data: Data) -> Data:
     repeats = np.bincount(pair, weights)
     if (least := repeats.min()) > 1 and not (repeats % least).any():
         weights = weights / least
-    is_often = disagrees.sum() > _OFTEN * (np.bincount(site, weights) > 1).sum()
-    is_tie = (disagrees[site] | is_often) & (np.bincount(target[pairs]) > 1)[target]
+    n_sites = np.bincount(target[pairs])  # At which each target is seen.
+    chance = 1 - np.square(n_sites / len(pairs)).sum()
+    is_often = (
+        disagrees.sum() > _OFTEN * chance * (np.bincount(site, weights) > 1).sum()
+    )
+    is_tie = (disagrees[site] | is_often) & (n_sites > 1)[target]
     kept, original = equal_rows(np.where(is_tie, n + pair, original))
     counts = np.bincount(original, weights)
     counts = np.where(is_tie[kept], counts, np.minimum(counts, 1.0))

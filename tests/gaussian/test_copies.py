@@ -76,6 +76,16 @@ def test_ratings_that_tie_by_chance_all_count_but_their_copies_do_not(count):
     assert n_counted(X[rows], y[rows]) == 100
 
 
+@pytest.mark.parametrize("count", [2, 6])
+def test_the_zeros_around_a_rare_event_are_not_copies(count):
+    r = np.random.default_rng(0)
+    X = np.repeat(r.uniform(size=(200, 1)), count, axis=0)
+    y = (r.uniform(size=len(X)) < 0.03) * r.exponential(size=len(X))
+    assert GP().fit(X, y).noise_variance_ == pytest.approx(y.var(), rel=0.1)
+    rows = np.arange(300) % 200 * count
+    assert n_counted(X[rows], y[rows]) == 200
+
+
 def test_rounded_copies_of_real_repeats_count_once_and_many_repeats_in_full():
     r = np.random.default_rng(0)
     X, y = np.repeat(r.uniform(size=(30, 2)), 2, axis=0), r.normal(size=60)
