@@ -79,7 +79,7 @@ def _differs(given: Data, rows: Array, others: Array) -> Array:
         place = 10 ** np.ceil(np.log10(2 * np.abs(a - b)))
         digits = np.stack([a, b]) / place
         is_rounded = (np.abs(digits - digits.round()) < 1e-6).any(axis=0)
-        is_rounded |= a.astype(np.float32) == b.astype(np.float32)
+    is_rounded |= np.abs(a - b) <= np.finfo(np.float32).eps * np.abs(a)
     return (gaps > np.where(is_rounded, _COARSEST, _NEGLIGIBLE) * ranges).any(axis=1)
 
 
