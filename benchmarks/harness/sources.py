@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 from collections import namedtuple
+from importlib import import_module
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
@@ -123,6 +124,17 @@ def _co2(package):
     return _csv(means.reset_index().round({"year": 5, "co2": 4}))
 
 
+def _satellite(url):
+    # Peers' environments import this module too, and lack the package.
+    (table,) = import_module("rdata").read_rda(_download(url)).values()
+    cells = {"lon": table["Lon"], "lat": table["Lat"]}
+    cells |= {
+        "hidden": table["MaskTemp"].isna().astype(int),
+        "temperature": table["TrueTemp"],
+    }
+    return _csv(pd.DataFrame(cells).dropna())
+
+
 SOURCES = {
     "power_plant.csv.gz": Source(
         "Tufekci 2014, UCI Machine Learning Repository",
@@ -173,6 +185,14 @@ SOURCES = {
         "statsmodels",
         _co2,
         "a662da643c36a854207b856d436c41dd2525a13ee6e4fcabff77737f70efc48a",
+    ),
+    "heaton_satellite.csv.gz": Source(
+        "Heaton et al. 2019, from MODIS",
+        "no licence is stated, so it is not to be passed on",
+        "https://raw.githubusercontent.com/finnlindgren/heatoncomparison/HEAD"
+        "/Data/AllSatelliteTemps.RData",
+        _satellite,
+        "2e193c158c23835818c8e06322f71d117647881fec8cc9f3445992332b3eeb37",
     ),
     # GroupLens replaces this archive in place, and now serves a later edition.
     "movielens_small.csv.gz": Source(
