@@ -92,19 +92,14 @@ def upward(
 
     ``source`` is a function that makes some of the array's rows, and its arguments.
     """
-    kept = []
-
-    def visit(branch: Branch) -> Ref:
-        parts = [visit(child) for child in branch.children] or [
+    kept, passed = [], dict[int, Ref]()
+    for branch in branches(root):
+        parts = [passed.pop(id(child)) for child in branch.children] or [
             graph.inner(_on_leaves, source[0], branch.boxes, *source[1:])
         ]
-        own, passed = _pair(
-            graph, "up", branch, _up, step, reduce, _boxes(graph, branch), *parts
-        )
+        call = _up, step, reduce, _boxes(graph, branch), *parts
+        own, passed[id(branch)] = _pair(graph, "up", branch, *call)
         kept.append(own)
-        return passed
-
-    visit(root)
     return kept
 
 
@@ -123,23 +118,13 @@ def downward(
     """Run the graph, and return the boxes' results. The leaves' come in their order."""
     results = []
     by_branch = dict(zip(map(id, branches(root)), kept or (), strict=bool(kept)))
-
-    def visit(branch: Branch, given: Ref, j: int) -> None:
-        call = (
-            _down,
-            step,
-            ordered,
-            _boxes(graph, branch),
-            by_branch.get(id(branch)),
-            given,
-            j,
-        )
-        own, gifts = _pair(graph, "down", branch, *call)
+    pending: list[tuple[Branch, Ref, int]] = [(root, None, 0)]
+    while pending:
+        branch, given, j = pending.pop()
+        call = _down, step, ordered, _boxes(graph, branch), by_branch.get(id(branch))
+        own, gifts = _pair(graph, "down", branch, *call, given, j)
         results.append(own)
-        for position, child in enumerate(branch.children):
-            visit(child, gifts, position)
-
-    visit(root, None, 0)
+        pending += [(child, gifts, i) for i, child in enumerate(branch.children)][::-1]
     return [result for part in graph.run(results)[0] for result in part]
 
 

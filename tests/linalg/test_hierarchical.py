@@ -1,9 +1,11 @@
 """The hierarchical factor gives the dense one's answers, or gives way to it."""
 
+import gc
 import os
 import pickle
 import signal
 import tracemalloc
+import weakref
 
 import dask.array as da
 import numpy as np
@@ -15,6 +17,7 @@ from sklearn.gaussian_process import kernels as k
 
 from daskgp import DistributedExactGPRegressor as GP
 from daskgp import plan
+from daskgp._runtime.placement import Work
 from daskgp.kernels import OnSphere, Periodic
 from daskgp.linalg import _accuracy, _joint, _skeletonisation
 from daskgp.linalg._hierarchical import HierarchicalFactor, HierarchicalSolver
@@ -269,6 +272,18 @@ def test_nothing_holds_a_dense_matrix_but_the_triangle_on_request(monkeypatch):
     monkeypatch.setattr("daskgp._runtime.room.spill_room", lambda: 0)
     with pytest.raises(MemoryError, match="The triangular factor of 8,000 rows"):
         model.L_  # noqa: B018
+
+
+def test_a_released_factor_is_freed_without_the_garbage_collector(monkeypatch):
+    monkeypatch.setattr("daskgp.linalg._hierarchical.SOLVE", Work(0))  # Real graphs.
+    gc.disable()
+    try:
+        model = fixed().fit(*series(300))
+        boxes = weakref.ref(model._posterior.factors[0].factor().root.boxes)
+        model._posterior.release()
+        assert boxes() is None
+    finally:
+        gc.enable()
 
 
 def test_boxes_that_come_back_with_other_skeletons_are_refused():
