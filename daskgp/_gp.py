@@ -33,7 +33,7 @@ from ._runtime import reporting, stage
 from ._selection.subsets import Subsets
 from ._settings import Settings, check_for_prior
 from ._tables import Encoding
-from .kernels._columns import in_days, in_units
+from .kernels._columns import guard, in_days, in_units
 from .kernels._translate import additive_terms
 
 _PARAMETERS = [field.name for field in fields(Settings)]
@@ -220,11 +220,8 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
             fit = _fit.fit(
                 settings, rows, y, noise_variance, weights, columns, previous, warm
             )
-        search = {
-            "kernel_": fit.posterior.hyperparameters.to_kernel(),
-            "n_iter_": fit.n_iter,
-            "history_": fit.history,
-        }
+        guard(kernel := fit.posterior.hyperparameters.to_kernel(), columns)
+        search = {"kernel_": kernel, "n_iter_": fit.n_iter, "history_": fit.history}
         self._commit(_attributes.attributes(fit.posterior) | search | features)
         return self
 
@@ -461,6 +458,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, RegressorMixin, SavedState):
         self._posterior = _attributes.restore(vars(self), essentials)
         saved = essentials.get("encoding")  # Since format 3.
         self._encoding = Encoding.restored(saved) if saved else None
+        guard(self.kernel_, _features.columns(vars(self)))
         for step in self.history_:  # Up to format 2, steps on all the rows were exact.
             step.setdefault("exact", step["stage"] == "full")
 

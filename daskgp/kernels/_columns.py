@@ -12,14 +12,15 @@ from .._common.typing import Array
 from .._tables import Column
 from ._auto_matern import AutoMatern
 from ._categorical import Categorical
+from ._guard import guarded
 from ._periodic import Periodic
 from ._prepare import copied, parameters, parts
 from ._wrappers import OnColumns, OnSphere
 
+_IN_METRIC = {stock.RBF, stock.Matern, stock.RationalQuadratic, AutoMatern}
 _TAKES_LEVELS = {
     *(stock.Exponentiation, stock.ConstantKernel, stock.WhiteKernel),
-    *(stock.RBF, stock.Matern, stock.RationalQuadratic),
-    *(AutoMatern, Categorical, OnColumns),
+    *(*_IN_METRIC, Categorical, OnColumns),
 }
 
 
@@ -102,6 +103,15 @@ def attach(kernel: Kernel, columns: Sequence[Column], X: Array, Y: Array) -> Non
             part._columns = [
                 [c.name, c.is_time] for c in own if isinstance(c.name, str)
             ]
+
+
+def guard(kernel: Kernel, columns: Sequence[Column]) -> None:
+    """Make an attached kernel's parts refuse a call if it would miss the metric."""
+    if not any(column.is_category for column in columns):
+        return
+    for _, part, seen in _walk(kernel, [*range(len(columns))]):
+        if type(part) in _IN_METRIC and any(columns[i].is_category for i in seen):
+            part.__class__ = guarded(part.__class__)
 
 
 def _require_times(kernel: Kernel, name: str, value: Any, own: list[Column]) -> None:

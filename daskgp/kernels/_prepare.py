@@ -45,7 +45,7 @@ def copied(kernel: Kernel) -> Kernel:
     """Return a kernel that shares nothing with this one, as ``clone`` would."""
     if not _is_plain(kernel):
         return clone(kernel)
-    twin = object.__new__(type(kernel))
+    twin = object.__new__(getattr(kernel, "_plain", type(kernel)))  # Unguarded.
     for name, value in vars(kernel).items():
         is_kernel = isinstance(value, Kernel)
         setattr(twin, name, copied(value) if is_kernel else copy.deepcopy(value))
