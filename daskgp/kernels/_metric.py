@@ -6,7 +6,8 @@
     two missing levels     the chance that two training rows differ
 
 A missing number a has the mean and the standard deviation s that a regression on its
-row's other numbers gives it. For a known one s is 0. Likewise b has t.
+row's other numbers gives it, within the training range. For a known one s is 0.
+Likewise b has t.
 
 These are the distances between points of a Hilbert space, in which each level has an
 axis, a feature's gaps share one, and each gap has one more of its own. So a kernel that
@@ -45,7 +46,8 @@ class Metric(NamedTuple):
     centre: Array  # The mean, or a code that no level has.
     apart: Array  # The mean squared distance between two training rows.
     linked: Array = np.zeros(0, int)  # The features that are regressed on each other,
-    precision: Array = np.zeros((0, 0))  # and their inverse covariance, standardised.
+    precision: Array = np.zeros((0, 0))  # their inverse covariance, standardised,
+    limits: Array = np.zeros((2, 0))  # and their least and greatest values.
 
     @classmethod
     def of(cls, X: Array, is_category: Sequence[bool] = ()) -> Metric:
@@ -62,7 +64,8 @@ class Metric(NamedTuple):
             return cls(kinds, mean, apart)
         shift, precision = normal_fit((X[:, linked] - mean[linked]) / std[linked])
         mean[linked] += shift * std[linked]
-        return cls(kinds, mean, apart, linked, precision)
+        limits = np.array([np.nanmin(X[:, linked], 0), np.nanmax(X[:, linked], 0)])
+        return cls(kinds, mean, apart, linked, precision, limits)
 
     @classmethod
     def of_levels(cls, d: int) -> Metric:
@@ -75,7 +78,7 @@ class Metric(NamedTuple):
         _, own, linked = np.intersect1d(self.linked, kept, return_indices=True)
         precision = np.linalg.inv(np.linalg.inv(self.precision)[np.ix_(own, own)])
         fields = self.is_category[kept], self.centre[kept], self.apart[kept]
-        return Metric(*fields, linked, precision)
+        return Metric(*fields, linked, precision, self.limits[:, own])
 
     def imputed(self, X: Array) -> tuple[Array, Array]:
         """Return rows with their gaps filled, and each entry's standard deviation."""
@@ -85,7 +88,9 @@ class Metric(NamedTuple):
         if is_gap[:, linked].any():
             Z = np.divide(X[:, linked] - self.centre[linked], std[linked], order="C")
             stds[:, linked] *= np.sqrt(impute(Z, self.precision)[0])
-            centres[:, linked] += Z * std[linked]
+            centres[:, linked] = (self.centre[linked] + Z * std[linked]).clip(
+                *self.limits
+            )
         return np.where(is_gap, centres, X), stds
 
     def filled(self, X: Array) -> Array:
@@ -110,8 +115,10 @@ class Metric(NamedTuple):
             steps = np.where(is_gap[rows][:, None, linked], np.nan, np.eye(len(linked)))
             Z, std = steps.reshape(-1, len(linked)), np.sqrt(self.apart[linked])
             impute(Z := np.ascontiguousarray(Z), self.precision)
+            is_held = self.filled(X[rows])[:, None, linked] == self.limits
+            moves = ~(is_held.any(axis=1) & is_gap[rows][:, linked])[:, None]
             J[np.ix_(rows, linked, linked)] = (
-                Z.reshape(steps.shape) * std / std[:, None]
+                moves * Z.reshape(steps.shape) * std / std[:, None]
             )
         return J
 

@@ -74,3 +74,12 @@ def test_a_gap_follows_the_other_columns_in_the_gradient(trend):
     for f, step in enumerate(1e-5 * np.eye(4)):
         change = model.predict(queries + step) - model.predict(queries - step)
         close(slopes[:, f], change / 2e-5, 1e-6)
+
+
+def test_a_gap_stays_in_the_training_range():
+    X = np.exp(normal_rows(50) / 3)
+    model = GP(RBF() + White(0.1), optimizer=None, trend=lambda X: np.log(X[:, 0]))
+    far = np.array([[np.nan, -3, 1, 1]])
+    assert np.isfinite(model.fit(X, X[:, 1]).predict(far, return_std=True)).all()
+    change = model.predict(far * [1, 1 + 1e-6, 1, 1]) - model.predict(far)
+    assert model.predict_gradient(far)[:, 1] == pytest.approx(change / -3e-6, abs=1e-6)
