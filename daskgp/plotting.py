@@ -86,7 +86,7 @@ def _frame_of(
         made[name] = nw.new_series(name, values, backend=frame.implementation)
         if column.is_zoned:
             made[name] = made[name].dt.replace_time_zone("UTC")
-    return nw.from_dict(made, backend=frame.implementation).to_native()
+    return nw.from_dict(made).to_native()  # Naming a backend would lose the dtypes.
 
 
 def _on_axis(column: Column, values: Array) -> Array:

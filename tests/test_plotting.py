@@ -111,6 +111,18 @@ def test_pictures_have_levels_and_dates_on_their_axes(mixed, library):
     assert days.mean.shape == (3, 9)
 
 
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_dates_with_a_time_zone_are_drawn(library):
+    frame, y = mixed_table(40)
+    frame = frame[["day", "town"]].assign(day=frame["day"].dt.tz_localize("Asia/Tokyo"))
+    model = GP(optimizer=None).fit(frame, y)
+    draw = plotting.PredictionDisplay.from_estimator
+    display = render(draw(model, library(frame), y, resolution=5))
+    first = pd.DataFrame({"day": [frame["day"].min()], "town": "a"})
+    close(display.mean[:1, 0], model.predict(first))
+    plt.close("all")
+
+
 def test_the_demo_prints_its_scores_and_saves_a_picture(tmp_path):
     picture = tmp_path / "demo.png"
     command = [
