@@ -169,10 +169,12 @@ class Data:
     def scales(self) -> Scales:
         """Return the scales of X and of the residuals."""
         residuals = self.residuals()
-        if self.repeats:  # These have the mean square of all the observations.
-            counts, squares = self.repeats
-            total = counts[:, None] * residuals**2 + squares
-            residuals = np.sqrt(total / counts.mean())
+        if self.repeats:  # No row counts more than once, or a heavy one hides the rest.
+            counts, squares = self.counts[:, None], self.repeats.squares
+            shares = np.minimum(counts, 1.0)
+            residuals = np.sqrt(
+                (residuals**2 + squares / counts) * shares / shares.mean()
+            )
         return data_scales(self.X, residuals, self.noise)
 
     def groups(self) -> list[slice]:

@@ -215,3 +215,10 @@ def test_repeats_are_learned_alike_in_extreme_units(unit):
     X, y = repeated()
     plain, scaled = (GP(normalize_y=False, alpha=0).fit(X, s * y) for s in (1, unit))
     close(scaled.noise_variance_ / unit**2, plain.noise_variance_, 1e-3)
+
+
+def test_a_huge_weight_pins_its_row_and_leaves_the_noise_as_it_was():
+    X, y = table(60)
+    model = GP().fit(X, y, sample_weight=np.append(1e12, np.ones(59)))
+    close(model.predict(X[:1]), y[:1], 1e-6)
+    close(model.noise_variance_, GP().fit(X, y).noise_variance_, 0.2)
