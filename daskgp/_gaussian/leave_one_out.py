@@ -4,11 +4,15 @@ import numpy as np
 
 from .._common.typing import Array
 from .._common.warnings import warn
+from .functionals import Value
 from .posterior import Posterior
+from .prediction import Prediction
 from .spread import row_noise
 
 # That of a row which alone fixes a coefficient, to rounding.
 _FULL_LEVERAGE = 1 - 1e-10
+# A variance below this share of its row's noise has lost half its digits to cancellation.
+_SWAMPED = 1e-8
 
 
 def leave_one_out(posterior: Posterior, include_noise: bool) -> tuple[Array, Array]:
@@ -43,6 +47,13 @@ def leave_one_out(posterior: Posterior, include_noise: bool) -> tuple[Array, Arr
         precision[alone] = np.nan
     mean = given.Y - posterior.alpha_as_given() / precision
     variance = 1 / precision - noise / weights
+    # So noisy a row has no say in its own prediction, and need not be left out.
+    is_swamped = variance < _SWAMPED * noise / weights
+    if (rows := is_swamped.any(axis=1)).any():
+        latent = Prediction(posterior, Value(covariance, False), given.X[rows]).std()
+        own = np.square(latent.reshape(len(latent), -1) / data.y_scale)
+        own = own[:, : len(caches)]  # Targets that share a factor share this too.
+        variance[rows] = np.where(is_swamped[rows], own, variance[rows])
     if include_noise:  # All but alpha and the jitter.
         variance = variance + (noise - given.noise)
         variance = variance if given.known is None else variance + given.known

@@ -28,6 +28,17 @@ def test_leave_one_out_equals_refitting_without_each_row(any_factor, trend):
     close(latent**2, std**2 - 0.05 - noise[:, None])
 
 
+@pytest.mark.parametrize("trend", [None, "linear"])
+@pytest.mark.parametrize("kind", ["sample_weight", "noise_variance"])
+def test_a_row_that_hardly_counts_is_predicted_as_a_new_one(kind, trend):
+    X, Y = table(30, targets=2)
+    extreme = {"sample_weight": [1e-20, *[1] * 29], "noise_variance": [1e20, *[0] * 29]}
+    model = fixed(trend=trend).fit(X, Y, **{kind: extreme[kind]})
+    held_out = np.array(model.loo_predict(True, include_noise=False))[:, :1]
+    rest = fixed(trend=trend).fit(X[1:], Y[1:])
+    close(held_out, np.array(rest.predict(X[:1], True, include_noise=False)), 1e-6)
+
+
 def test_leave_one_out_is_in_ys_units():
     X, y = sine()
     small, large = (
