@@ -73,13 +73,13 @@ def any_factor(request, monkeypatch):
         return
     if request.param == "hierarchical":
         solver = HierarchicalSolver(TiledSolver(), is_forced=True)
-        monkeypatch.setattr("daskgp._fit.choose_solver", lambda *_: solver)
+        monkeypatch.setattr("daskgp._fit.choose_solver", lambda *_, **__: solver)
         monkeypatch.setattr(
             "daskgp.linalg._tree.LEAF", 16
         )  # Few rows make many levels.
         yield
         return
-    monkeypatch.setattr("daskgp._fit.choose_solver", lambda *_: DenseSolver())
+    monkeypatch.setattr("daskgp._fit.choose_solver", lambda *_, **__: DenseSolver())
     before = DenseSolver.n_factorised
     yield
     assert DenseSolver.n_factorised > before
