@@ -35,8 +35,8 @@ class Placed(NamedTuple):
     """Rows with their gaps filled, as arrays of shape (features, samples)."""
 
     values: Array
-    stds: Array  # 0 where a value is known.
-    has_gaps: Array  # Of each feature.
+    stds: Array  # 0 where a value is known. Complete features share the first row.
+    slots: Array  # Each feature's row of ``stds``.
 
 
 class Metric(NamedTuple):
@@ -78,20 +78,12 @@ class Metric(NamedTuple):
         _, own, linked = np.intersect1d(self.linked, kept, return_indices=True)
         precision = np.linalg.inv(np.linalg.inv(self.precision)[np.ix_(own, own)])
         fields = self.is_category[kept], self.centre[kept], self.apart[kept]
-        return Metric(*fields, linked, precision, self.limits[:, own])
+        return Metric(*fields, linked, precision, self.limits.take(own, axis=1))
 
     def imputed(self, X: Array) -> tuple[Array, Array]:
         """Return rows with their gaps filled, and each entry's standard deviation."""
-        is_gap, linked = np.isnan(X), self.linked
-        std = np.sqrt(np.where(self.is_category, self.apart, self.apart / 2))
-        centres, stds = np.full(X.shape, self.centre), is_gap * std
-        if is_gap[:, linked].any():
-            Z = np.divide(X[:, linked] - self.centre[linked], std[linked], order="C")
-            stds[:, linked] *= np.sqrt(impute(Z, self.precision)[0])
-            centres[:, linked] = (self.centre[linked] + Z * std[linked]).clip(
-                *self.limits
-            )
-        return np.where(is_gap, centres, X), stds
+        values, stds, slots = self.placed(np.array(X.T, np.float64, order="C"))
+        return values.T, stds[slots].T
 
     def filled(self, X: Array) -> Array:
         """Return rows with their gaps filled."""
@@ -100,9 +92,11 @@ class Metric(NamedTuple):
     def placed(self, Xt: Array) -> Placed:
         """Return the rows that are the columns of Xt, as the compiled loops take them."""
         if not has_gaps(Xt):
-            return Placed(Xt, np.zeros(Xt.shape), np.zeros(len(Xt), bool))
-        values, stds = (np.ascontiguousarray(a.T) for a in self.imputed(Xt.T))
-        return Placed(values, stds, np.isnan(Xt).any(axis=1))
+            return Placed(Xt, np.zeros((1, Xt.shape[1])), np.zeros(len(Xt), int))
+        slots = (gappy := np.isnan(Xt).any(axis=1)).cumsum() * gappy
+        placed = Placed(Xt.copy(), np.zeros((1 + slots.max(), Xt.shape[1])), slots)
+        _fill(Xt, self, placed)
+        return placed
 
     def jacobian(self, X: Array) -> Array:
         """Return d(filled)/dX, of shape (samples, features, filled features).
@@ -139,6 +133,30 @@ class Metric(NamedTuple):
         )
 
 
+@compiled()
+def _fill(Xt: Array, metric: Metric, out: Placed) -> None:
+    """Write the value and the std of each gap. Every prediction does so for X itself."""
+    is_category, centre, apart, linked, precision, limits = metric
+    (values, stds, slots), has_gap = out, np.zeros(Xt.shape[1], np.bool_)
+    std = np.sqrt(np.where(is_category, apart, apart / 2))
+    for f in np.flatnonzero(slots):
+        for j in range(Xt.shape[1]):
+            if np.isnan(Xt[f, j]):
+                values[f, j], stds[slots[f], j], has_gap[j] = centre[f], std[f], True
+    rows = np.flatnonzero(has_gap)
+    Z = np.empty((len(rows), len(linked)))
+    for k, f in enumerate(linked):
+        for i, row in enumerate(rows):
+            Z[i, k] = (Xt[f, row] - centre[f]) / std[f]
+    variances = impute(Z, precision)[0]
+    for k, f in enumerate(linked):
+        for i, row in enumerate(rows):
+            if np.isnan(Xt[f, row]):
+                value = centre[f] + Z[i, k] * std[f]
+                values[f, row] = min(max(value, limits[0, k]), limits[1, k])
+                stds[slots[f], row] *= np.sqrt(variances[i, k])
+
+
 @numba.njit(inline="always")
 def _square(a: float, b: float, limit: float) -> float:
     """(a - b)^2, or 1 beyond a limit, which is 0 for levels and infinity for numbers."""
@@ -164,8 +182,8 @@ def mixed_distances(
     P: Placed, Q: Placed, w: Array, is_category: Array, out: Array
 ) -> None:
     """As ``_loops.squared_distances``, in a metric."""
-    order, n_complete = _complete_first(P.has_gaps | Q.has_gaps)
-    At, Bt, T, n = P.values, Q.values, Q.stds, out.shape[1]
+    order, n_complete = _complete_first(P.slots + Q.slots > 0)
+    At, Bt, n = P.values, Q.values, out.shape[1]
     limit = np.where(is_category, 0.0, np.inf)
     for i in range(len(out)):
         for j in range(n):
@@ -182,16 +200,17 @@ def mixed_distances(
                 )
         for k in range(n_complete, len(order)):
             f = order[k]
-            a, s, w0, l0 = At[f, i], P.stds[f, i], w[f], limit[f]
+            a, w0, l0 = At[f, i], w[f], limit[f]
+            s, t = P.stds[P.slots[f], i], Q.stds[Q.slots[f]]
             for j in range(n):
-                out[i, j] += w0 * (_square(a, Bt[f, j], l0) + _lift(s, T[f, j], l0))
+                out[i, j] += w0 * (_square(a, Bt[f, j], l0) + _lift(s, t[j], l0))
 
 
 @compiled(reorder_sums=True)
 def mixed_sums(P: Placed, Q: Placed, is_category: Array, S: Array, out: Array) -> None:
     """out[i, f] = sum_j S[i, j] (the squared distance in feature f from P's i to Q's j)."""
-    order, n_complete = _complete_first(P.has_gaps | Q.has_gaps)
-    At, Bt, T, n = P.values, Q.values, Q.stds, S.shape[1]
+    order, n_complete = _complete_first(P.slots + Q.slots > 0)
+    At, Bt, n = P.values, Q.values, S.shape[1]
     limit = np.where(is_category, 0.0, np.inf)
     for i in range(len(out)):
         for k in range(0, n_complete, 3):
@@ -205,7 +224,8 @@ def mixed_sums(P: Placed, Q: Placed, is_category: Array, S: Array, out: Array) -
             out[i, f], out[i, g], out[i, h] = t0, t1, t2
         for k in range(n_complete, len(order)):
             f = order[k]
-            a, s, t0, l0 = At[f, i], P.stds[f, i], 0.0, limit[f]
+            a, t0, l0 = At[f, i], 0.0, limit[f]
+            s, t = P.stds[P.slots[f], i], Q.stds[Q.slots[f]]
             for j in range(n):
-                t0 += S[i, j] * (_square(a, Bt[f, j], l0) + _lift(s, T[f, j], l0))
+                t0 += S[i, j] * (_square(a, Bt[f, j], l0) + _lift(s, t[j], l0))
             out[i, f] = t0
