@@ -47,6 +47,7 @@ SMALL = {
     "model-selection": {"N_TRAIN": 200, "N_FOLDS": 2},
     "cluster": {"N_TRAIN": 2100, "N_LEARN": 100},
     "household-power": {"ARCHIVE": "stand-in.zip"},
+    "satellite-map": {"CELLS": "stand-in.csv"},
 }
 
 
@@ -61,6 +62,15 @@ def write_household_stand_in(path):
     table.insert(0, "Time", "17:24:00")
     table.insert(0, "Date", "16/12/2006")
     table.to_csv(path, sep=";", na_rep="?", index=False)
+
+
+def write_satellite_stand_in(path):
+    """Write generated temperatures on a grid, with a round cloud."""
+    lon, lat = np.indices((15, 12)).reshape(2, -1) / 10
+    noise = np.random.default_rng(0).normal(0, 0.5, len(lon))
+    cells = {"lon": lon, "lat": lat, "hidden": 1 * (np.hypot(lon - 1, lat - 0.5) < 0.3)}
+    cells["temperature"] = 45 + 3 * np.sin(4 * lon) * np.cos(3 * lat) + noise
+    pd.DataFrame(cells).to_csv(path, index=False)
 
 
 def code_cells(path):
@@ -78,6 +88,7 @@ def test_a_notebook_runs_and_draws_as_many_pictures_as_it_stores(
 ):
     monkeypatch.chdir(tmp_path)
     write_household_stand_in("stand-in.zip")
+    write_satellite_stand_in("stand-in.csv")
     namespace, small = {}, SMALL[path.stem]
     first, *others = code_cells(path)
     assert first["metadata"]["tags"] == ["parameters"]
