@@ -93,9 +93,9 @@ class Conditioning(NamedTuple):
     def _allowed(self) -> float:
         return _ROUGH if self.is_rough else _EXACT
 
-    def attempts(self) -> Iterator[Accuracy]:
-        """Yield ever tighter accuracies."""
-        first = _TOLERANCE * self._allowed * self.least
+    def attempts(self, slack: float = 1.0) -> Iterator[Accuracy]:
+        """Yield ever tighter accuracies, from ``slack`` times what a solve needs."""
+        first = slack * _TOLERANCE * self._allowed * self.least
         samples = _SAMPLES // 2 if self.is_rough else _SAMPLES
         for i in range(_ATTEMPTS):
             tolerance = Tolerance(first / _TIGHTER**i, self.error * self.variance)

@@ -22,6 +22,7 @@ from ._ranks import Budget, estimate
 from ._skeletonisation import Branch, Ordered, skeletonise
 
 _COST = 3  # Of a tree with queries and a pass down it, in factorisations.
+_SLACK = 100  # A variance averages the errors in many entries, which a solve does not.
 _MOST_QUERIES = 2**16  # So many may join at once, or as many as there are rows.
 _FEWEST_ENTRIES = 1e9  # Of B. Fewer take about as long as measuring ranks does.
 
@@ -38,13 +39,14 @@ def _jointly(
     sweep: Callable[[Graph, Branch, Ref, Array], list[Array]],
     is_exact: Callable[[Array, Conditioning], bool],
     most_flops: float,
+    slack: float = 1.0,
 ) -> Array | None:
     """Return the results of ``sweep``, or None unless they are both quick and exact."""
     backend = place(MATRIX, len(matrix.X))
     ordered, orders = Ordered.of(matrix._replace(nearby=()), border, queries)
     shared, budget = backend.graph().share(ordered), Budget(backend, most_flops)
     conditioning = Conditioning.of(matrix, orders[0])
-    for attempt in conditioning.attempts():
+    for attempt in conditioning.attempts(slack):
         made = skeletonise(backend, ordered, shared, attempt, budget)
         if made is None or math.isnan(made[1]):
             break
@@ -78,7 +80,7 @@ def explained(
         cancelled = true + known.variance * left / known.least
         return known.agrees(found[some] - true, left, cancelled)
 
-    found = _jointly(matrix, border, queries, sweep, is_exact, most)
+    found = _jointly(matrix, border, queries, sweep, is_exact, most, _SLACK)
     return directly(queries) if found is None else found
 
 
