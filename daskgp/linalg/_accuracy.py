@@ -32,6 +32,8 @@ _KINK = 1e-9  # unless it is this large.
 _FOURTH_DIFFERENCE = np.array([1, -4, 6, -4, 1]) / math.sqrt(70)
 _BAND = 16  # Rows at each distance, on which those are taken.
 _CHECKED_ROWS = 256
+_UNUSUAL_ROWS = 64  # Of those, the ones that the other rows say least about.
+_PROBES = 4  # Random right-hand sides, from which they are found.
 _CHECKED_QUERIES = 32
 _RUN = 256  # Columns of true rows made at once, which then stay in the cache.
 
@@ -129,11 +131,25 @@ def true_product(block: Callable[[Array], Array], X: Array, V: Array) -> Array:
     return parts.sum(axis=0)
 
 
+def _checked_rows(diagonal: Array, B: Array, solved: Array) -> Array:
+    """Return the rows that others explain least, and random ones.
+
+    Two far rows may share what no third has, such as a phase or a rare level. Then no
+    sample of other rows shows their entry, to a skeleton or to the check.
+    """
+    # B / solved - diagonal is roughly a row's variance, less its noise, given the rest.
+    norm = partial(np.linalg.norm, axis=1)
+    with np.errstate(all="ignore"):
+        ranked = np.argsort(norm(solved) / norm(B - diagonal[:, None] * solved))
+    np.random.default_rng(0).shuffle(ranked[_UNUSUAL_ROWS:])
+    return ranked[:_CHECKED_ROWS]
+
+
 def is_exact(factor: Factor, matrix: Matrix, conditioning: Conditioning) -> bool:
     """Solve for random numbers, and see whether true rows of A give them back."""
     X, n, random = matrix.X, len(matrix.X), np.random.default_rng(0)
-    x = factor.solve(b := random.standard_normal((n, 1)))
-    rows = random.choice(n, min(n, _CHECKED_ROWS), replace=False)
+    solved = factor.solve(B := random.standard_normal((_PROBES, n)).T)
+    rows, x, b = _checked_rows(matrix.diagonal, B, solved), solved[:, :1], B[:, :1]
     own = tiles.symmetric(matrix.block(X[rows])) + np.diag(matrix.diagonal[rows])
     total, rest = _terms(own, x[rows]), np.delete(np.arange(n), rows)
     if len(rest):

@@ -170,6 +170,14 @@ def test_a_loose_factor_is_tightened_or_gives_way(monkeypatch, tolerance, solver
     close(model.alpha_, pair(kernel, X, y)[1].alpha_)
 
 
+def test_a_phase_that_only_a_few_far_rows_share_is_not_lost():
+    X = np.arange(3000.0)[:, None]
+    X[-3:, 0] = 100.37, 1500.5, 2800.21
+    kernel, y = Periodic(0.5, 7.0), np.random.default_rng(0).normal(size=len(X))
+    K = kernel(X) + 0.1 * np.eye(len(X))
+    close(K @ fixed(kernel, alpha=0.1, normalize_y=False).fit(X, y).alpha_, y)
+
+
 def test_a_box_whose_sample_misses_something_takes_a_larger_one(monkeypatch):
     monkeypatch.setattr(_accuracy, "_SAMPLES", 2)
     monkeypatch.setattr(_accuracy, "_ATTEMPTS", 1)
