@@ -131,25 +131,31 @@ def true_product(block: Callable[[Array], Array], X: Array, V: Array) -> Array:
     return parts.sum(axis=0)
 
 
-def _checked_rows(diagonal: Array, B: Array, solved: Array) -> Array:
-    """Return the rows that others explain least, and random ones.
+def probes(n: int) -> Array:
+    """Return a few random right-hand sides."""
+    return np.random.default_rng(0).standard_normal((_PROBES, n)).T
+
+
+def unusual_rows(diagonal: Array, B: Array, solved: Array) -> Array:
+    """Return the rows that the others explain least, given solutions for ``probes``.
 
     Two far rows may share what no third has, such as a phase or a rare level. Then no
-    sample of other rows shows their entry, to a skeleton or to the check.
+    sample of other rows shows their entry, to a skeleton or to a check.
     """
     # B / solved - diagonal is roughly a row's variance, less its noise, given the rest.
     norm = partial(np.linalg.norm, axis=1)
     with np.errstate(all="ignore"):
         ranked = np.argsort(norm(solved) / norm(B - diagonal[:, None] * solved))
-    np.random.default_rng(0).shuffle(ranked[_UNUSUAL_ROWS:])
-    return ranked[:_CHECKED_ROWS]
+    return ranked[:_UNUSUAL_ROWS]
 
 
 def is_exact(factor: Factor, matrix: Matrix, conditioning: Conditioning) -> bool:
     """Solve for random numbers, and see whether true rows of A give them back."""
     X, n, random = matrix.X, len(matrix.X), np.random.default_rng(0)
-    solved = factor.solve(B := random.standard_normal((_PROBES, n)).T)
-    rows, x, b = _checked_rows(matrix.diagonal, B, solved), solved[:, :1], B[:, :1]
+    solved = factor.solve(B := probes(n))
+    rows, x, b = unusual_rows(matrix.diagonal, B, solved), solved[:, :1], B[:, :1]
+    others = random.permutation(np.delete(np.arange(n), rows))
+    rows = np.append(rows, others[: _CHECKED_ROWS - len(rows)])
     own = tiles.symmetric(matrix.block(X[rows])) + np.diag(matrix.diagonal[rows])
     total, rest = _terms(own, x[rows]), np.delete(np.arange(n), rows)
     if len(rest):

@@ -11,18 +11,21 @@ from functools import partial
 import numpy as np
 
 from .._common.typing import Array
-from .._runtime import Graph, Ref
+from .._runtime import Backend, Graph, Ref
 from .._runtime.placement import MATRIX, place
 from . import _sweeps as sweeps
 from . import _tiles as tiles
-from ._accuracy import Conditioning, checked_queries, true_product
+from ._accuracy import Conditioning, checked_queries, probes, true_product, unusual_rows
 from ._factor import Border, Matrix
 from ._layout import cut
 from ._ranks import Budget, estimate
-from ._skeletonisation import Branch, Ordered, skeletonise
+from ._skeletonisation import Box, Branch, Ordered, skeletonise
 
 _COST = 3  # Of a tree with queries and a pass down it, in factorisations.
 _SLACK = 100  # A variance averages the errors in many entries, which a solve does not.
+_MISSED = (
+    1e-6  # A relative error in B's entries that no tolerance or rounding explains.
+)
 _MOST_QUERIES = 2**16  # So many may join at once, or as many as there are rows.
 _FEWEST_ENTRIES = 1e9  # Of B. Fewer take about as long as measuring ranks does.
 
@@ -30,6 +33,31 @@ _FEWEST_ENTRIES = 1e9  # Of B. Fewer take about as long as measuring ranks does.
 def batches(n: int, m: int) -> list[slice]:
     """Cut m queries into batches whose trees take no more memory than the rows' own."""
     return cut(m, max(n, _MOST_QUERIES))
+
+
+def _sweep(
+    graph: Graph, root: Branch, ordered: Ref, up: sweeps.Up, V: Array, down: sweeps.Down
+) -> list[Array]:
+    kept = sweeps.upward(graph, root, up, sweeps.rows_of(graph, V))
+    return sweeps.downward(graph, root, ordered, down, kept)
+
+
+def _misses_entries(
+    backend: Backend, root: Branch, ordered: Ordered, shared: Ref, variance: float
+) -> bool:
+    """Say whether the skeletons lose an entry between any query and an unusual row."""
+
+    def swept(up: sweeps.Up, V: Array, down: sweeps.Down) -> Array:
+        return np.concatenate(_sweep(backend.graph(), root, shared, up, V, down))
+
+    diagonal = ordered.matrix.diagonal
+    B, V = probes(len(diagonal)), np.zeros((len(diagonal), 1))
+    rows = unusual_rows(diagonal, B, swept(Box.forward, B, sweeps.substitute))
+    V[rows] = 1.0
+    found = swept(sweeps.gather, V, sweeps.border_product)[:, 0]
+    runs = np.array_split(np.arange(len(found)), len(rows))
+    true = np.concatenate([ordered.cross(rows, run).sum(axis=0) for run in runs])
+    return bool((np.abs(found - true) > _MISSED * (variance + np.abs(true))).any())
 
 
 def _jointly(
@@ -49,6 +77,8 @@ def _jointly(
     for attempt in conditioning.attempts(slack):
         made = skeletonise(backend, ordered, shared, attempt, budget)
         if made is None or math.isnan(made[1]):
+            break
+        if _misses_entries(backend, made[0], ordered, shared, conditioning.variance):
             break
         parts = sweep(backend.graph(), made[0], shared, orders[0])
         if is_exact(found := sweeps.in_order(parts, orders[1]), conditioning):
@@ -90,10 +120,9 @@ def _by_query(border: Border, queries: Array, X: Array) -> Array:
 
 def _product(matrix: Matrix, border: Border, queries: Array, V: Array) -> Array | None:
     def sweep(graph: Graph, root: Branch, ordered: Ref, order: Array) -> list[Array]:
-        kept = sweeps.upward(
-            graph, root, sweeps.gather, sweeps.rows_of(graph, V[order])
+        return _sweep(
+            graph, root, ordered, sweeps.gather, V[order], sweeps.border_product
         )
-        return sweeps.downward(graph, root, ordered, sweeps.border_product, kept)
 
     def is_exact(found: Array, known: Conditioning) -> bool:
         size = np.abs(found).max(axis=0)

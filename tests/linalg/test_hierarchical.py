@@ -178,6 +178,19 @@ def test_a_phase_that_only_a_few_far_rows_share_is_not_lost():
     close(K @ fixed(kernel, alpha=0.1, normalize_y=False).fit(X, y).alpha_, y)
 
 
+def test_a_phase_that_only_a_row_and_a_far_query_share_is_not_lost(monkeypatch):
+    monkeypatch.setattr(_joint, "_COST", 0)
+    monkeypatch.setattr(_joint, "_FEWEST_ENTRIES", 0)
+    monkeypatch.setattr(_joint, "Budget", lambda *_: lambda sizes: True)
+    X, queries = np.arange(2000.0)[:, None], np.arange(2000.0)[:, None]
+    X[1500], queries[100] = 1500.4, 100.4
+    kernel = Periodic(0.5, 7.0) + k.Matern(10.0) + White(0.05)
+    y = np.random.default_rng(0).normal(size=len(X))
+    ours, dense = (fixed(kernel, s).fit(X, y) for s in ("hierarchical", "dense"))
+    assert ours.solver_ == "hierarchical"
+    close(*(model.predict(queries, return_std=True) for model in (ours, dense)))
+
+
 def test_a_box_whose_sample_misses_something_takes_a_larger_one(monkeypatch):
     monkeypatch.setattr(_accuracy, "_SAMPLES", 2)
     monkeypatch.setattr(_accuracy, "_ATTEMPTS", 1)
