@@ -30,7 +30,7 @@ from tests.support import (
         (Periodic(2.0, [3.0, 4.0, 5.0]) + OnColumns(k.Matern(3.0, nu=1.5), 1), None),
         (OnColumns(OnSphere(k.RBF(200.0)), [2, 0]), None),
     ],
-    ids=str,
+    ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_slopes_equal_differences_of_the_dense_posterior(kernel, trend):
     (X, Y), queries = table(40, targets=2), table(4, seed=1)[0]
