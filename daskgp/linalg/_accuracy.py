@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._common.typing import Array
-from .._runtime.placement import SOLVE, place
+from .._runtime.placement import MATRIX, SOLVE, place
 from .._runtime.rowwise import map_rows
+from . import _sampled as sampled
 from . import _tiles as tiles
 from ._factor import Factor, Matrix
 from ._interpolation import Tolerance
@@ -34,6 +35,8 @@ _BAND = 16  # Rows at each distance, on which those are taken.
 _CHECKED_ROWS = 256
 _UNUSUAL_ROWS = 64  # Of those, the ones that the other rows say least about.
 _PROBES = 4  # Random right-hand sides, from which they are found.
+_WHOLLY_CHECKED = 30_000  # Rows. A pass over their matrix takes about a second.
+_WORST_ROWS = 4  # More would raise the mean square of errors that are only rounding.
 _CHECKED_QUERIES = 32
 _RUN = 256  # Columns of true rows made at once, which then stay in the cache.
 
@@ -149,11 +152,20 @@ def unusual_rows(diagonal: Array, B: Array, solved: Array) -> Array:
     return ranked[:_UNUSUAL_ROWS]
 
 
-def is_exact(factor: Factor, matrix: Matrix, conditioning: Conditioning) -> bool:
-    """Solve for random numbers, and see whether true rows of A give them back."""
+def is_exact(
+    factor: Factor, matrix: Matrix, conditioning: Conditioning, flops: float
+) -> bool:
+    """Solve for random numbers, and see whether true rows of A give them back.
+
+    The worst of all rows are among those, if finding them is quick, or no slower than the
+    ``flops`` that the factor took.
+    """
     X, n, random = matrix.X, len(matrix.X), np.random.default_rng(0)
     solved = factor.solve(B := probes(n))
     rows, x, b = unusual_rows(matrix.diagonal, B, solved), solved[:, :1], B[:, :1]
+    if n <= _WHOLLY_CHECKED or n * n / 2 * tiles.FLOPS_PER_ENTRY <= flops:
+        errors = np.abs(sampled.product(place(MATRIX, n), matrix, x) - b)[:, 0]
+        rows = np.union1d(rows, np.argsort(errors)[-_WORST_ROWS:])
     others = random.permutation(np.delete(np.arange(n), rows))
     rows = np.append(rows, others[: _CHECKED_ROWS - len(rows)])
     own = tiles.symmetric(matrix.block(X[rows])) + np.diag(matrix.diagonal[rows])

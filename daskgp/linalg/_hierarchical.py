@@ -77,7 +77,7 @@ class HierarchicalSolver:
                 rounding = n * conditioning.rounding * conditioning.variance
                 if not factor.root.children or conditioning.least < rounding:
                     raise np.linalg.LinAlgError(_INDEFINITE)
-            elif is_exact(factor, matrix, conditioning):
+            elif is_exact(factor, matrix, conditioning, factor.flops):
                 return factor
             del made, factor  # Their memory goes before the next attempt.
         work = "As no hierarchical factor is both exact and small, the dense factor"

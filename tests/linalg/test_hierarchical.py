@@ -170,7 +170,9 @@ def test_a_loose_factor_is_tightened_or_gives_way(monkeypatch, tolerance, solver
     close(model.alpha_, pair(kernel, X, y)[1].alpha_)
 
 
-def test_a_phase_that_only_a_few_far_rows_share_is_not_lost():
+@pytest.mark.parametrize("without", ["_WHOLLY_CHECKED", "_UNUSUAL_ROWS"])
+def test_a_phase_that_only_a_few_far_rows_share_is_not_lost(without, monkeypatch):
+    monkeypatch.setattr(_accuracy, without, 0)
     X = np.arange(3000.0)[:, None]
     X[-3:, 0] = 100.37, 1500.5, 2800.21
     kernel, y = Periodic(0.5, 7.0), np.random.default_rng(0).normal(size=len(X))
