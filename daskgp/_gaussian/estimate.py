@@ -115,6 +115,8 @@ def _checked(point: Evaluation | None, tol: float) -> Estimate | None:
     if point is None:
         return None
     posterior, value = point.posterior, point.value
+    with np.errstate(all="ignore"):  # It comes first, as the check reuses its probes.
+        gradient = point.gradient()
     data = posterior.data
     Y = data.Y - data.basis.H @ posterior.beta if data.basis else data.Y
     matrices = kernel_matrices(data, point.covariance)
@@ -124,4 +126,4 @@ def _checked(point: Evaluation | None, tol: float) -> Estimate | None:
         if not error.size <= _COARSEST * tol:
             return None
         value -= error.correction / 2
-    return Estimate(value, point.gradient(), point.curvature())
+    return Estimate(value, gradient, point.curvature())

@@ -28,6 +28,9 @@ _LEVEL_ITERATIONS = 40
 # So many blocks, with so many rows in all, place an optimum as well as the next level needs.
 _SAMPLE_BLOCKS = 16
 _SAMPLE_ROWS = 4096
+_FIRST_BLOCKS = (
+    8  # The first level of large data only has to tell its many starts apart.
+)
 _TOL = 0.5
 # Nats a row that the last level may leave. Its steps are dear, and its optimum is further
 # than this from that of all the rows. Cheap levels must follow a slow ridge to its end.
@@ -114,7 +117,9 @@ def _local_climb(
 
 def _stride(n: int, depth: int) -> int:
     """Return k, for a level that takes every kth block."""
-    return max(min(2**depth // _SAMPLE_BLOCKS, n // _SAMPLE_ROWS), 1)
+    stride = min(2**depth // _SAMPLE_BLOCKS, n // _SAMPLE_ROWS)
+    is_first = n > _HALVED_ROWS and n <= FIRST_ROWS * 2**depth
+    return max(2**depth // _FIRST_BLOCKS if is_first else stride, 1)
 
 
 def _depths(likelihood: Likelihood) -> list[int]:

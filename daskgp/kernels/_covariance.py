@@ -17,6 +17,8 @@ from ._translate import translate
 _STRIP_ENTRIES = 24_576  # Three such strips fit a small second-level cache.
 _OPAQUE_HEIGHT = 320  # A user's kernel costs more per call, so it gets fewer calls.
 _OPAQUE_ENTRIES = 2**20  # And only one, for so many between two sets of rows.
+# Derivatives make more Python calls for each strip, for which threads wait on each other.
+_DERIVATIVE_ENTRIES = 4 * _STRIP_ENTRIES
 _WIDTH = 1024  # Columns taken at once by sums that keep no tile.
 _DIAGONAL_ROWS = 64  # Balances the calls against the entries that are not needed.
 _CACHED_ENTRIES = 2**24  # The most values of a user's kernel and its gradient to keep.
@@ -110,14 +112,18 @@ class Covariance:
             Covariance(self._root.left).terms() + Covariance(self._root.right).terms()
         )
 
-    def _height(self, width: int) -> int:
-        return max(_STRIP_ENTRIES // width, 1) if self.is_compiled else _OPAQUE_HEIGHT
+    def _height(self, width: int, entries: int = _STRIP_ENTRIES) -> int:
+        return max(entries // width, 1) if self.is_compiled else _OPAQUE_HEIGHT
 
     def _strips(
-        self, A: Array, B: Array | None, noise: bool = True
+        self,
+        A: Array,
+        B: Array | None,
+        noise: bool = True,
+        entries: int = _STRIP_ENTRIES,
     ) -> Iterator[tuple[slice, Strip]]:
         """Cover k(A, B) or, from the diagonal rightwards, the upper triangle of k(A)."""
-        height = self._height(len(A if B is None else B))
+        height = self._height(len(A if B is None else B), entries)
         columns = None if B is None else Points(B)
         for start in range(0, len(A), height):
             rows = slice(start, min(start + height, len(A)))
@@ -173,14 +179,14 @@ class Covariance:
         and each run of rows starts at the column where it meets the diagonal.
         """
         total = np.zeros(1 + len(self.roles))
-        for rows, strip in self._strips(A, B):
+        for rows, strip in self._strips(A, B, True, _DERIVATIVE_ENTRIES):
             total += self._root.contract(strip, weights(rows)).sum(axis=0)
         return total[1:]
 
     def multiply_derivatives(self, X: Array, rows: slice, v: Array) -> Array:
         """Return some rows of [dK/dtheta_1 v, ..., dK/dtheta_p v], where K = k(X)."""
         out = np.zeros((len(X[rows]), 1 + len(self.roles)))
-        height = self._height(min(len(X), _WIDTH))
+        height = self._height(min(len(X), _WIDTH), _DERIVATIVE_ENTRIES)
         for start in range(rows.start, rows.stop, height):
             stop = min(start + height, rows.stop)
             A = Points(X[start:stop])
@@ -234,11 +240,15 @@ class _CachedCovariance(Covariance):
         )
 
     def _strips(
-        self, A: Array, B: Array | None, noise: bool = True
+        self,
+        A: Array,
+        B: Array | None,
+        noise: bool = True,
+        entries: int = _STRIP_ENTRIES,
     ) -> Iterator[tuple[slice, Strip]]:
         if B is None and noise and self._is_whole(A):
             return iter([(slice(0, len(A)), self._whole)])
-        return super()._strips(A, B, noise)
+        return super()._strips(A, B, noise, entries)
 
     def multiply_derivatives(self, X: Array, rows: slice, v: Array) -> Array:
         if self._is_whole(X[rows]):
