@@ -68,7 +68,7 @@ class DistributedExactGPRegressor(MultiOutputMixin, PredictionMixin, SavedState)
         The most steps of the search on all the data. 0 keeps the start.
     tol : float or "auto", default="auto"
         The search stops when it expects to gain less than this many nats. "auto" is
-        at most 1e-5 up to 1,000 rows, and above that n / 25,000, up to 1.
+        at most 1e-5 up to 1,000 rows, and above that n / 12,500, up to 1.5.
     warm_start : bool, default=False
         Start from ``kernel_``, if there is one, and elsewhere only if that is poor.
     checkpoint : path, optional

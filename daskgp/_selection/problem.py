@@ -29,7 +29,7 @@ class SearchSettings:
     def tolerance(self, n: int) -> float:
         """Return ``tol`` in nats. "auto" is strict where evaluations are cheap."""
         if isinstance(self.tol, str):
-            return min(n / 25_000, 1.0) if n > 1000 else 1e-5 if n > 20 else 1e-11
+            return min(n / 12_500, 1.5) if n > 1000 else 1e-5 if n > 20 else 1e-11
         return self.tol
 
     def starts(self) -> str:

@@ -19,7 +19,7 @@ from .problem import Problem
 from .starts import choose_starts, restarts
 
 _MOST_ITERATIONS = 500
-_FINEST = 0.04  # Nats. A tighter tolerance is met by exact steps, after the estimates.
+_FINEST = 0.08  # Nats. A tighter tolerance is met by exact steps, after the estimates.
 _SHORTFALL = (
     4.0  # Tolerances. A last step that ends further below its promise went wrong.
 )
