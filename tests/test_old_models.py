@@ -18,7 +18,9 @@ from daskgp import ParallelSGDRegressor, Plan
 from tests.support import close
 
 FOLDER = Path(__file__).parent / "fixtures" / "format-2"
-MODELS = sorted([*FOLDER.glob("gp-*"), *FOLDER.parent.glob("format-*/linear-*")])
+MODELS = sorted(
+    path for kind in ("gp", "linear") for path in FOLDER.parent.glob(f"*/{kind}-*")
+)
 
 
 def load(path):
