@@ -20,7 +20,7 @@ LAYERS = ["-c", "from importlinter.cli import lint_imports_command as lint; lint
 # For each command, the extras that it needs and the modules that it runs.
 COMMANDS = {
     "demo": ("plot", [["daskgp.demo"]]),
-    "test": ("test", [["pytest"]]),
+    "test": ("test", [["pytest", "--numprocesses=2", "--dist=loadfile"]]),
     "lint": (
         "test,lint",
         [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], LAYERS],
