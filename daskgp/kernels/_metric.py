@@ -91,10 +91,12 @@ class Metric(NamedTuple):
 
     def placed(self, Xt: Array) -> Placed:
         """Return the rows that are the columns of Xt, as the compiled loops take them."""
-        if not has_gaps(Xt):
-            return Placed(Xt, np.zeros((1, Xt.shape[1])), np.zeros(len(Xt), int))
-        slots = (gappy := np.isnan(Xt).any(axis=1)).cumsum() * gappy
-        placed = Placed(Xt.copy(), np.zeros((1 + slots.max(), Xt.shape[1])), slots)
+        gappy = np.isnan(Xt.min(axis=1, initial=0.0))
+        slots = gappy.cumsum() * gappy
+        stds = np.zeros((1 + gappy.sum(), Xt.shape[1]))
+        if not gappy.any():
+            return Placed(Xt, stds, slots)
+        placed = Placed(Xt.copy(), stds, slots)
         _fill(Xt, self, placed)
         return placed
 
@@ -142,7 +144,8 @@ def _fill(Xt: Array, metric: Metric, out: Placed) -> None:
     for f in np.flatnonzero(slots):
         for j in range(Xt.shape[1]):
             if np.isnan(Xt[f, j]):
-                values[f, j], stds[slots[f], j], has_gap[j] = centre[f], std[f], True
+                values[f, j], stds[slots[f], j] = centre[f], std[f]
+                has_gap[j] |= not is_category[f]  # Only numbers are regressed.
     rows = np.flatnonzero(has_gap)
     Z = np.empty((len(rows), len(linked)))
     for k, f in enumerate(linked):
@@ -202,6 +205,10 @@ def mixed_distances(
             f = order[k]
             a, w0, l0 = At[f, i], w[f], limit[f]
             s, t = P.stds[P.slots[f], i], Q.stds[Q.slots[f]]
+            if s == 0 and l0 == 0:  # A known level has no part on the gaps' axes.
+                for j in range(n):
+                    out[i, j] += w0 * _square(a, Bt[f, j], 0.0)
+                continue
             for j in range(n):
                 out[i, j] += w0 * (_square(a, Bt[f, j], l0) + _lift(s, t[j], l0))
 
@@ -226,6 +233,10 @@ def mixed_sums(P: Placed, Q: Placed, is_category: Array, S: Array, out: Array) -
             f = order[k]
             a, t0, l0 = At[f, i], 0.0, limit[f]
             s, t = P.stds[P.slots[f], i], Q.stds[Q.slots[f]]
-            for j in range(n):
-                t0 += S[i, j] * (_square(a, Bt[f, j], l0) + _lift(s, t[j], l0))
+            if s == 0 and l0 == 0:
+                for j in range(n):
+                    t0 += S[i, j] * _square(a, Bt[f, j], 0.0)
+            else:
+                for j in range(n):
+                    t0 += S[i, j] * (_square(a, Bt[f, j], l0) + _lift(s, t[j], l0))
             out[i, f] = t0
