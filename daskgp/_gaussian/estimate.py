@@ -19,7 +19,7 @@ _FEWEST_PROBES = 16  # Fewer are no faster.
 _ROWS_PER_PROBE = 5  # With fewer, the exact inverse costs about as little.
 _SAMPLED_ROWS = 640  # Up to here the kernel's entries cost more than the inverse.
 _ROUNDED_ROWS = 2500  # Up to here checking a float32 factor costs what it saves.
-_COARSEST = 4.0  # |E| over the tolerance. The value's error is about a sixth of |E|.
+_COARSEST = 4.0  # |E| over the tolerance. Each target's error is about a sixth of |E|.
 _SPARE_BYTES = 2**28  # A second factor, or many probes, must be smaller than this.
 _MANY_PROBES = 256  # Fewer take less room than a column of tiles, whatever the rows.
 _PROBE_BYTES = 24  # For each entry, with the copies that solving for them makes.
@@ -123,7 +123,7 @@ def _checked(point: Evaluation | None, tol: float) -> Estimate | None:
     for K, cache, own in zip(matrices, posterior.factors, data.groups(), strict=True):
         with np.errstate(all="ignore"):
             error = rounding(cache.factor(), K, Y[:, own], posterior.alpha[:, own])
-        if not error.size <= _COARSEST * tol:
+        if not error.size * Y[:, own].shape[1] <= _COARSEST * tol:
             return None
         value -= error.correction / 2
     return Estimate(value, gradient, point.curvature())

@@ -75,9 +75,8 @@ def _search(
         groups = choose_starts(problem, history.record)
     if saved:  # The saved point competes with any new starts.
         theta, resumed = problem.space.clip(saved.theta), problem
-        if saved.history[-1][
-            "exact"
-        ]:  # It may be the end, which an estimate would leave.
+        # An exact point may be the end, which an estimate would leave.
+        if saved.history[-1]["exact"]:
             resumed = replace(problem, estimate=likelihood.within(precision))
         best = _climb(resumed, history, [theta], loose, None, saved.n_iter)
     for group in groups:

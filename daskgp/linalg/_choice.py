@@ -30,9 +30,8 @@ def choose_solver(
         return HierarchicalSolver(dense, True) if is_forced else dense
     if block_size is not None and not is_forced:
         return dense
-    with np.errstate(
-        all="ignore"
-    ):  # A faulty kernel is explained when it is factorised.
+    # A faulty kernel is explained when it is factorised.
+    with np.errstate(all="ignore"):
         cost = estimate(matrix)
     margin = _SEARCH_MARGIN if learns else _MARGIN
     idle = max(place(MATRIX, len(X)).n_threads / _MOST_THREADS, 1)

@@ -165,9 +165,8 @@ class TiledFactor:
         graph, parts = triangle.graph, triangle.share(B.astype(dtype, copy=False))
         X = dict(enumerate(parts))
         if False in transposes:
-            order = (
-                "C" if True in transposes or len(parts) > 1 else "K"
-            )  # Sums want rows.
+            # Sums of tiles want rows.
+            order = "C" if True in transposes or len(parts) > 1 else "K"
             X = forward(
                 triangle, lambda i: graph.inner(tiles.copy, parts[i], order), width
             )

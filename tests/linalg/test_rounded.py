@@ -26,12 +26,10 @@ def assembled(factor):
 
 def test_the_correction_removes_most_of_the_rounding(any_backend):
     X = table(700, 5)[0]
-    # Sorted rows, so that the float64 columns explain little and the rounding shows.
-    X = X[np.argsort(X[:, 0])]
-    X[:128, 0] -= 100
-    A, dense = matrix(C(1.0) * RBF(4.0), X, 1e-4)
-    Y = np.linalg.cholesky(dense) @ np.random.default_rng(1).normal(size=(700, 2))
-    factor = RoundedSolver(200).factorise(A)
+    A, dense = matrix(C(1.0) * RBF(2.0), X, 1e-2)
+    Y = np.linalg.cholesky(dense) @ np.random.default_rng(1).normal(0, 2, (700, 2))
+    # True rounding errors depend on the BLAS, so a larger and known one is added.
+    factor = RoundedSolver(200).factorise(A._replace(diagonal=1.03 * A.diagonal))
     solved = factor.solve(Y)
     exact = np.vdot(Y, np.linalg.solve(dense, Y)) + 2 * np.linalg.slogdet(dense)[1]
     rough = np.vdot(Y, solved) + 2 * factor.log_determinant
@@ -40,9 +38,8 @@ def test_the_correction_removes_most_of_the_rounding(any_backend):
     L = assembled(factor)
     E = solve_triangular(L, solve_triangular(L, dense, lower=True).T, lower=True)
     assert size == pytest.approx(np.linalg.norm(E - np.eye(700)), rel=0.15)
-    assert size > 0.05
-    assert abs(rough + correction - exact) < 2 * size
-    assert abs(rough + correction - exact) < abs(rough - exact)
+    assert abs(rough - exact) > 20
+    assert abs(rough + correction - exact) < 0.5
 
 
 def test_a_smooth_kernel_with_little_noise_is_within_reach():

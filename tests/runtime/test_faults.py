@@ -79,7 +79,7 @@ def test_a_killed_worker_in_any_stage_changes_nothing(
     own_cluster.register_plugin(KillOnce(tmp_path, stages))
     actual = work()
     assert {path.name for path in tmp_path.iterdir()} == stages
-    close(actual[0], theta, 1e-7)
+    close(actual[0], theta, 1e-6)  # Workers add up a gradient in another order.
     close(actual[1], prediction, 1e-7)
 
 
@@ -144,8 +144,8 @@ def test_an_error_in_a_task_frees_the_workers(on_cluster, monkeypatch):
 
 
 def test_a_refused_chunk_frees_the_others(on_cluster):
-    rows = np.where(np.arange(len(X))[:, None] == 5, np.nan, X)
-    with pytest.raises(ValueError, match="NaN"):
+    rows = np.where(np.arange(len(X))[:, None] == 5, np.inf, X)
+    with pytest.raises(ValueError, match="infinit"):
         ParallelSGDRegressor().fit(da.from_array(rows, (700, -1)), y)
     gc.collect()
     eventually(lambda: n_tasks(on_cluster) == 0)
